@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use self::feed::Feed;
 use self::file::LogFile;
 use self::journal::Journal;
@@ -19,8 +21,12 @@ use crate::kubelet::log::{Record, UNITS};
 /// Where RKE2 and Talos write the kubelet's log.
 const KNOWN_FILES: [&str; 2] = ["/var/lib/rancher/rke2/agent/logs/kubelet.log", "/var/log/kubelet.log"];
 
-const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(15);
+/// The pauses between tries of a log that cannot be read. Each try may start a journalctl.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(LONGEST_PAUSE)
+    .without_max_times();
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct LogArgs {
@@ -126,7 +132,7 @@ impl Source {
         }
         let follow = move || {
             let mut feed = Feed::new(sink);
-            let mut pause = FIRST_RETRY;
+            let mut pauses = RETRIES.build();
             loop {
                 let started = Instant::now();
                 let mut reasons =
@@ -136,9 +142,11 @@ impl Source {
                     reasons.extend(self.file.as_mut().map(|file| file.follow(&mut feed)));
                 }
                 feed.down(reasons.join("; "));
-                pause = if started.elapsed() > LAST_RETRY { FIRST_RETRY } else { pause };
-                thread::sleep(pause);
-                pause = (pause * 2).min(LAST_RETRY);
+                // A log that was followed for a while has a new fault, which may be brief.
+                if started.elapsed() > LONGEST_PAUSE {
+                    pauses = RETRIES.build();
+                }
+                thread::sleep(pauses.next().unwrap_or(LONGEST_PAUSE));
             }
         };
         thread::Builder::new().name("log".into()).spawn(follow).expect("the log follower's thread starts");

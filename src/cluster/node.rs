@@ -1,6 +1,10 @@
 //! Following one node's pods, and what their volumes are.
 
+mod lookups;
+mod pods;
+mod relisting;
 mod resolve;
+mod retry;
 mod watch;
 
 pub use watch::follow;

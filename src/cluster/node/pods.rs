@@ -1,0 +1,142 @@
+//! Turns the events of a watch on pods into updates and look-ups.
+
+use std::collections::HashSet;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::runtime::watcher::Event;
+use tokio::time::Instant;
+
+use super::lookups::Lookups;
+use super::resolve::Question;
+use super::{PodFacts, Stage, Update};
+use crate::cluster::storage::{GroupRequest, pod_volumes};
+use crate::cluster::workload::Workload;
+use crate::kubelet::paths::PodUid;
+
+#[derive(Default)]
+pub struct Pods {
+    known: HashSet<PodUid>,
+    /// Known pods that the list under way has not shown yet.
+    unlisted: HashSet<PodUid>,
+    pub lookups: Lookups,
+}
+
+impl Pods {
+    pub fn apply(&mut self, event: Event<Pod>, now: Instant, sink: &impl Fn(Update)) {
+        match event {
+            Event::Init => self.unlisted.clone_from(&self.known),
+            Event::InitApply(pod) | Event::Apply(pod) => self.update(&pod, now, sink),
+            Event::Delete(pod) => self.delete(uid_on_node(&pod), sink),
+            Event::InitDone => {
+                for uid in std::mem::take(&mut self.unlisted) {
+                    self.delete(uid, sink);
+                }
+                self.lookups.retry_failed(now);
+            }
+        }
+    }
+
+    fn update(&mut self, pod: &Pod, now: Instant, sink: &impl Fn(Update)) {
+        let Some(spec) = &pod.spec else { return };
+        let name = pod.name_any();
+        let volumes = pod_volumes(&name, spec);
+        if volumes.is_empty() {
+            return;
+        }
+        let uid = uid_on_node(pod);
+        let namespace = pod.namespace().unwrap_or_default();
+        let stage = stage_of(pod);
+        self.unlisted.remove(&uid);
+        // A node may hold thousands of finished Job pods, whose volumes are long gone.
+        if stage == Stage::Finished && !self.known.contains(&uid) {
+            return;
+        }
+        if self.known.insert(uid.clone()) {
+            let owner = Workload::above("Pod", &pod.metadata);
+            self.lookups.open(uid.clone(), Question { namespace: namespace.clone(), owner, volumes }, now);
+        }
+        let created = pod.creation_timestamp().map(|time| time.0.into()).unwrap_or_default();
+        sink(Update::Pod(uid, PodFacts { namespace, name, created, request: GroupRequest::of(spec), stage }));
+    }
+
+    fn delete(&mut self, uid: PodUid, sink: &impl Fn(Update)) {
+        if self.known.remove(&uid) {
+            self.lookups.pod_deleted(&uid);
+            sink(Update::Deleted(uid));
+        }
+    }
+}
+
+fn stage_of(pod: &Pod) -> Stage {
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Stage::Deleted;
+    }
+    match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
+        Some("Succeeded" | "Failed") => Stage::Finished,
+        Some("Running") => Stage::Running,
+        _ => Stage::Pending,
+    }
+}
+
+/// A static pod has one UID in the API and another on its node. Events must carry the second too.
+fn uid_on_node(pod: &Pod) -> PodUid {
+    let mirrored = pod.annotations().get("kubernetes.io/config.mirror");
+    // Anyone can set the annotation, but only the API's UIDs have dashes, so it cannot claim one of those.
+    PodUid(mirrored.filter(|hash| !hash.contains('-')).cloned().or(pod.uid()).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(uid: &str, phase: &str) -> Pod {
+        let spec = json!({
+            "containers": [{"name": "app", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
+        });
+        let pod = json!({"metadata": {"name": "db", "uid": uid}, "spec": spec, "status": {"phase": phase}});
+        serde_json::from_value(pod).unwrap()
+    }
+
+    /// The news of single pods that these events give.
+    fn told(events: impl IntoIterator<Item = Event<Pod>>) -> Vec<String> {
+        let lines = RefCell::new(Vec::new());
+        let sink = |update| match update {
+            Update::Pod(uid, facts) => lines.borrow_mut().push(format!("{uid} {:?}", facts.stage)),
+            Update::Deleted(uid) => lines.borrow_mut().push(format!("{uid} gone")),
+            _ => {}
+        };
+        let mut pods = Pods::default();
+        for event in events {
+            pods.apply(event, Instant::now(), &sink);
+        }
+        lines.into_inner()
+    }
+
+    #[test]
+    fn a_pod_that_a_new_list_lacks_is_gone() {
+        let before = [Event::Apply(pod("a", "Running")), Event::Apply(pod("b", "Pending"))];
+        let list = [Event::Init, Event::InitApply(pod("b", "Running")), Event::InitDone];
+        assert_eq!(told(before.into_iter().chain(list)), ["a Running", "b Pending", "b Running", "a gone"]);
+    }
+
+    #[test]
+    fn a_finished_pod_matters_only_if_it_was_seen_before() {
+        let pods = [pod("old", "Succeeded"), pod("job", "Running"), pod("job", "Failed")];
+        assert_eq!(told(pods.map(Event::Apply)), ["job Running", "job Finished"]);
+    }
+
+    #[test]
+    fn a_mirror_pod_has_its_static_pods_uid_but_cannot_take_another_pods() {
+        for (annotation, expected) in [("0a1b", "0a1b"), ("other-pod", "own-uid")] {
+            let mut mirror = pod("own-uid", "Running");
+            mirror.annotations_mut().insert("kubernetes.io/config.mirror".into(), annotation.into());
+            assert_eq!(uid_on_node(&mirror).0, expected);
+        }
+    }
+}
