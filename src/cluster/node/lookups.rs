@@ -33,6 +33,9 @@ struct Lookup {
     turn: Turn,
     last: Outcome,
     is_pod_gone: bool,
+    /// How many more mounts may hasten it: one for each volume. A mount that comes and goes, as when its
+    /// set-up keeps failing, would otherwise void the pauses.
+    hints_left: usize,
     after_failure: Pauses,
     while_unbound: Pauses,
 }
@@ -41,6 +44,8 @@ struct Lookup {
 enum Turn {
     Due(Instant),
     Asking,
+    /// It is being asked, but the answer may be older than a mount that has come since.
+    Overtaken,
 }
 
 /// Why a look-up is still open.
@@ -55,6 +60,7 @@ enum Outcome {
 impl Lookups {
     pub fn open(&mut self, uid: PodUid, question: Question, now: Instant) {
         let lookup = Lookup {
+            hints_left: question.volumes.len(),
             question,
             turn: Turn::Due(now),
             last: Outcome::Unanswered,
@@ -77,7 +83,9 @@ impl Lookups {
 
     /// One of the pod's volumes has been mounted, so its claim is bound by now.
     pub fn mounted(&mut self, uid: &PodUid, now: Instant) {
-        if let Some(lookup) = self.open.get_mut(uid) {
+        let Some(lookup) = self.open.get_mut(uid) else { return };
+        if lookup.hints_left > 0 {
+            lookup.hints_left -= 1;
             lookup.hasten(now);
         }
     }
@@ -134,6 +142,7 @@ impl Lookups {
             return;
         }
         let pause = match outcome {
+            _ if lookup.turn == Turn::Overtaken => Duration::ZERO,
             Outcome::Failed => lookup.after_failure.take(),
             _ => lookup.while_unbound.take(),
         };
@@ -147,13 +156,14 @@ impl Lookup {
     fn due(&self) -> Option<Instant> {
         match self.turn {
             Turn::Due(at) => Some(at),
-            _ => None,
+            Turn::Asking | Turn::Overtaken => None,
         }
     }
 
     fn hasten(&mut self, now: Instant) {
-        if let Turn::Due(at) = self.turn {
-            self.turn = Turn::Due(at.min(now));
-        }
+        self.turn = match self.turn {
+            Turn::Due(at) => Turn::Due(at.min(now)),
+            Turn::Asking | Turn::Overtaken => Turn::Overtaken,
+        };
     }
 }

@@ -133,3 +133,25 @@ fn only_a_few_are_asked_at_once() {
     lookups.answered(&asked[0].0, found(&["data", "wal"]), now);
     assert!(lookups.take_due(now).is_some());
 }
+
+#[test]
+fn a_pod_is_hastened_once_for_each_of_its_volumes() {
+    let mut scene = Scene::new();
+    let mut hastened = Vec::new();
+    for _ in 0..4 {
+        scene.try_once(found(&[]));
+        scene.lookups.mounted(&uid(), scene.now);
+        hastened.push(scene.pause().is_zero());
+    }
+    assert_eq!(hastened, [true, true, false, false]);
+}
+
+#[test]
+fn a_mount_during_a_try_brings_the_next_at_once() {
+    let mut scene = Scene::new();
+    scene.ask();
+    scene.lookups.mounted(&uid(), scene.now);
+    assert_eq!(scene.lookups.next_due(), None);
+    scene.lookups.answered(&uid(), found(&[]), scene.now);
+    assert!(scene.pause().is_zero());
+}
