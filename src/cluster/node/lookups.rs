@@ -32,6 +32,8 @@ struct Lookup {
     question: Question,
     turn: Turn,
     last: Outcome,
+    /// What the tries so far have found.
+    found: Option<Resolution>,
     is_pod_gone: bool,
     /// How many more mounts may hasten it: one for each volume. A mount that comes and goes, as when its
     /// set-up keeps failing, would otherwise void the pauses.
@@ -64,6 +66,7 @@ impl Lookups {
             question,
             turn: Turn::Due(now),
             last: Outcome::Unanswered,
+            found: None,
             is_pod_gone: false,
             after_failure: Pauses::up_to(LONGEST_PAUSE_AFTER_FAILURE),
             while_unbound: Pauses::up_to(LONGEST_PAUSE_WHILE_UNBOUND),
@@ -121,13 +124,17 @@ impl Lookups {
     /// Returns what is now known of the pod. `answer` is `None` after a timeout.
     pub fn answered(&mut self, uid: &PodUid, answer: Option<Answer>, now: Instant) -> Option<Resolution> {
         self.asking -= 1;
-        let lookup = self.open.remove(uid)?;
+        let mut lookup = self.open.remove(uid)?;
         let Some(answer) = answer else {
             tracing::warn!(pod_uid = %uid, error = "timed out", "cannot look up a pod's volumes or workload");
             self.repeat(uid, lookup, Outcome::Failed, now);
             return None;
         };
-        let resolution = answer.resolution;
+        let mut resolution = answer.resolution;
+        if answer.error.is_some() {
+            lookup.fill_gaps(&mut resolution);
+        }
+        lookup.found = Some(resolution.clone());
         if let Some(error) = answer.error {
             tracing::warn!(pod_uid = %uid, %error, "cannot look up a pod's volumes or workload");
             self.repeat(uid, lookup, Outcome::Failed, now);
@@ -158,6 +165,21 @@ impl Lookup {
             Turn::Due(at) => Some(at),
             Turn::Asking | Turn::Overtaken => None,
         }
+    }
+
+    /// Adds what earlier tries found to the answer of one that failed, whose gaps mean nothing.
+    fn fill_gaps(&self, resolution: &mut Resolution) {
+        let Some(earlier) = &self.found else { return };
+        for binding in &earlier.bindings {
+            if !resolution.bindings.iter().any(|new| new.volume == binding.volume) {
+                resolution.bindings.push(binding.clone());
+            }
+        }
+        // The pod's own controller stands in for a workload that could not be fetched.
+        if resolution.workload == self.question.owner {
+            resolution.workload = earlier.workload.clone();
+        }
+        resolution.kubelet_minor = resolution.kubelet_minor.or(earlier.kubelet_minor);
     }
 
     fn hasten(&mut self, now: Instant) {

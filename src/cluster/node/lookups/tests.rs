@@ -155,3 +155,15 @@ fn a_mount_during_a_try_brings_the_next_at_once() {
     scene.lookups.answered(&uid(), found(&[]), scene.now);
     assert!(scene.pause().is_zero());
 }
+
+#[test]
+fn a_failed_try_adds_to_what_earlier_ones_found() {
+    let mut scene = Scene::new();
+    let mut first = found(&["data"]).unwrap();
+    first.resolution.kubelet_minor = Some(34);
+    let known = scene.try_once(Some(first));
+    assert_eq!(scene.try_once(failed_after(&[])), known);
+    assert_eq!(scene.try_once(failed_after(&["data"])), known);
+    let both = Resolution { kubelet_minor: Some(34), ..resolution("Deployment", &["wal", "data"]) };
+    assert_eq!(scene.try_once(failed_after(&["wal"])), Some(both));
+}
