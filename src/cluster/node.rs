@@ -24,6 +24,8 @@ pub enum Update {
     /// Its volumes and workload have been looked up, as far as they can be yet.
     Resolved(PodUid, Resolution),
     Deleted(PodUid),
+    /// Every pod of the node has been told. It comes after each list, whatever else the API refuses.
+    Listed,
     /// The `fsGroupPolicy` of every driver that has a CSIDriver object.
     Drivers(BTreeMap<String, DriverPolicy>),
     /// Whether the API answers everything that is asked of it.

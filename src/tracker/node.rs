@@ -212,6 +212,7 @@ impl Tracker {
                     (pod.facts.stage, pod.since, pod.gone) = (Stage::Deleted, now, true);
                 }
             }
+            Update::Listed => self.has_listed_pods = true,
             Update::Drivers(drivers) => self.drivers = Some(drivers),
             Update::Up(up) => {
                 (self.api_up, self.has_listed_pods) = (up.then_some(now), self.has_listed_pods || up)

@@ -33,6 +33,7 @@ impl Pods {
                     self.delete(uid, sink);
                 }
                 self.lookups.retry_failed(now);
+                sink(Update::Listed);
             }
         }
     }

@@ -1,7 +1,9 @@
 //! The agent outlasts the API server and its own permissions.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use lab::{Agent, Node, Options, wait_for};
+use lab::{Agent, Node, Options, wait_for, wait_up_to};
 use serde_json::Value;
 
 use crate::scene::{FLAGS, Scene, assert_near};
@@ -58,5 +60,28 @@ fn a_chown_seen_without_permissions_is_tied_to_its_pod_once_they_are_granted() -
     let chown = &scene.wait_chowns(agent, 1)?[0];
     assert_eq!([&chown["pod"], &chown["claim"]], ["app", "data"]);
     assert_near(&chown["seconds"], scene.truth()?);
+    Ok(())
+}
+
+#[test]
+fn an_agent_that_may_list_pods_but_not_drivers_is_ready_and_says_that_the_api_is_down() -> Result<()> {
+    let Some(node) = Node::shared() else { return Ok(()) };
+    node.kubectl(&["create", "clusterrole", "only-pods", "--verb=list,watch", "--resource=pods"])?;
+    node.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "only-pods",
+        "--clusterrole=only-pods",
+        "--user=only-pods",
+    ])?;
+    let mut config: Value = serde_json::from_slice(&std::fs::read(node.state().join("kubeconfig"))?)?;
+    config["users"][0]["user"]["as"] = "only-pods".into();
+    let file = node.dir("only-pods")?.join("kubeconfig");
+    std::fs::write(&file, config.to_string())?;
+
+    let agent = node.spawn_agent(&[&format!("--kubeconfig={}", file.display())])?;
+    wait_for("the refusal", || Ok(agent.process.log().contains("cannot watch csidrivers").then_some(())))?;
+    wait_up_to(Duration::from_secs(30), "the agent to be ready", || agent.get("/readyz")?.text().map(Some))?;
+    assert_eq!(agent.metrics()?.value("chownwatch_source_up", &[("source", "api")]), Some(0.0));
     Ok(())
 }
