@@ -4,22 +4,20 @@
 //! silence it is stopped, the journal is asked for the kubelet's last entry, and a new journalctl goes on
 //! from the cursor.
 
-use std::io::{self, BufReader, Read};
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
+mod reader;
+#[cfg(test)]
+mod tests;
+
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, io};
 
 use rustix::fs::inotify::WatchFlags;
-use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::export;
+use self::reader::{Ending, Reader};
 use super::feed::Feed;
 use super::watch::Watch;
 use crate::kubelet::log::envelope::Envelope;
-use crate::text::{clipped, printable};
 use crate::time::Time;
 
 /// The silence after which the journal is checked: short when its files have just changed, then longer.
@@ -54,6 +52,14 @@ struct Entry {
     message: Vec<u8>,
     cursor: String,
     cut: bool,
+}
+
+/// Why one journalctl is read no further.
+enum Stop {
+    Silent,
+    /// It has given [`ENTRIES_PER_PROCESS`].
+    Spent,
+    Ended,
 }
 
 /// The arguments that select the kubelet's entries. Unlike `--unit`, they leave out systemd's own.
@@ -112,7 +118,7 @@ impl Journal {
 
     fn follow_until_silent(&mut self, feed: &mut Feed, silence: &mut Duration) -> Result<(), String> {
         let watch = self.watch();
-        let (dir, last) = self.find_last_entry()?;
+        let (dir, last) = self.find_last_entry(feed)?;
         if !self.late {
             self.cursor.get_or_insert(last.cursor);
         }
@@ -125,24 +131,36 @@ impl Journal {
             let mut reader =
                 Reader::start(self.check()?, &dir, &self.units, &["--follow", "--no-tail", &from])?;
             feed.up();
-            let (mut heard, mut entries) = (Instant::now(), 0);
-            while entries < ENTRIES_PER_PROCESS {
-                if reader.output.buffer().is_empty() {
-                    let Some(left) = silence.checked_sub(heard.elapsed()) else { return Ok(()) };
-                    let woken = watch.wait(Some(reader.output.get_ref().as_fd()), feed.idle(left));
-                    if woken.changed {
-                        (*silence, heard) = (SHORTEST_SILENCE, Instant::now());
-                    }
-                    if !woken.readable {
-                        continue;
-                    }
-                    heard = Instant::now();
-                }
-                let Some(entry) = reader.next() else { return Err(reader.finish().0) };
-                self.take(entry, feed);
-                entries += 1;
+            let stop = self.read(&mut reader, &watch, feed, silence);
+            let ending = reader.finish(feed);
+            match stop {
+                Stop::Silent => return Ok(()),
+                Stop::Spent => {}
+                Stop::Ended => return Err(ending.account),
             }
         }
+    }
+
+    fn read(&mut self, reader: &mut Reader, watch: &Watch, feed: &mut Feed, silence: &mut Duration) -> Stop {
+        let mut heard = Instant::now();
+        let mut entries = 0;
+        while entries < ENTRIES_PER_PROCESS {
+            if !reader.has_buffered() {
+                let Some(left) = silence.checked_sub(heard.elapsed()) else { return Stop::Silent };
+                let woken = watch.wait(Some(reader.pipe()), feed.idle(left));
+                if woken.changed {
+                    (*silence, heard) = (SHORTEST_SILENCE, Instant::now());
+                }
+                if !woken.readable {
+                    continue;
+                }
+                heard = Instant::now();
+            }
+            let Some(entry) = reader.next() else { return Stop::Ended };
+            self.take(entry, feed);
+            entries += 1;
+        }
+        Stop::Spent
     }
 
     fn take(&mut self, entry: Entry, feed: &mut Feed) {
@@ -167,7 +185,7 @@ impl Journal {
     /// The directory that holds the kubelet's last entry, and that entry.
     ///
     /// `--root` would cover both directories, but needs leave to list everything under the host's root.
-    fn find_last_entry(&self) -> Result<(PathBuf, Entry), String> {
+    fn find_last_entry(&self, feed: &mut Feed) -> Result<(PathBuf, Entry), String> {
         let program = self.check()?;
         let mut found = Vec::new();
         for dir in &self.dirs {
@@ -181,14 +199,14 @@ impl Journal {
                 }
             }
             let mut reader = Reader::start(program, dir, &self.units, &["--lines=1"])?;
-            let mut answer = || {
-                let woken = Watch::none().wait(Some(reader.output.get_ref().as_fd()), PROBE_TIMEOUT);
-                woken.readable.then(|| reader.next()).ok_or("journalctl does not answer")
-            };
-            let entry = answer()?;
-            let (complaint, said) = reader.finish();
+            if !Watch::none().wait(Some(reader.pipe()), PROBE_TIMEOUT).readable {
+                reader.finish(feed);
+                return Err("journalctl does not answer".into());
+            }
+            let entry = reader.next();
+            let Ending { account, said } = reader.finish(feed);
             if BLIND.iter().any(|sign| said.contains(sign)) || entry.is_none() && said.contains("ailed") {
-                return Err(complaint);
+                return Err(account);
             }
             found.extend(entry.map(|entry| (dir.clone(), entry)));
         }
@@ -210,71 +228,5 @@ impl Journal {
             }
         }
         watch
-    }
-}
-
-/// A running journalctl, which ends with this value or with its thread.
-struct Reader {
-    child: Child,
-    output: BufReader<ChildStdout>,
-    field: Vec<u8>,
-}
-
-impl Reader {
-    fn start(program: &Path, dir: &Path, units: &[String], args: &[&str]) -> Result<Self, String> {
-        let mut command = Command::new(program);
-        // Without `--merge`, newer versions follow only one boot.
-        command.args([
-            "--no-pager",
-            "--merge",
-            "--output=export",
-            "--output-fields=MESSAGE,_PID,_LINE_BREAK",
-        ]);
-        command.arg("--directory").arg(dir).args(args).args(matches(units));
-        command.env("LC_ALL", "C").env("SYSTEMD_COLORS", "0");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: the closure makes one system call and allocates nothing.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        let mut child =
-            command.spawn().map_err(|error| format!("cannot run {}: {error}", program.display()))?;
-        let output = BufReader::with_capacity(64 << 10, child.stdout.take().expect("it is piped"));
-        Ok(Self { child, output, field: Vec::new() })
-    }
-
-    /// The next entry, unless journalctl has ended.
-    fn next(&mut self) -> Option<Entry> {
-        let mut entry = Entry::default();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let whole = export::read_entry(&mut self.output, &mut self.field, |name, value| match name {
-            b"MESSAGE" => entry.message = value.into(),
-            b"__CURSOR" => entry.cursor = text(value),
-            b"_LINE_BREAK" => entry.cut = matches!(value, b"nul" | b"line-max"),
-            b"_PID" => entry.envelope.set("_PID", text(value).into()),
-            b"__REALTIME_TIMESTAMP" => entry.envelope.set("__REALTIME_TIMESTAMP", text(value).into()),
-            _ => {}
-        });
-        matches!(whole, Ok(true)).then_some(entry)
-    }
-
-    /// Ends journalctl, and returns an account of its end and all that it said on standard error.
-    fn finish(mut self) -> (String, String) {
-        let _ = self.child.kill();
-        let status = self.child.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
-        let mut said = String::new();
-        if let Some(stderr) = self.child.stderr.take() {
-            let _ = stderr.take(64 << 10).read_to_string(&mut said);
-        }
-        let account = match said.lines().next() {
-            Some(first) => format!("journalctl: {}", printable(clipped(first, 400))),
-            None => format!("journalctl ended ({status})"),
-        };
-        (account, said)
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
