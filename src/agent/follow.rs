@@ -14,7 +14,7 @@ use std::{io, thread};
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use self::feed::Feed;
-use self::file::LogFile;
+use self::file::{LogFile, awaits_successor};
 use self::journal::Journal;
 use crate::kubelet::log::{Record, UNITS};
 
@@ -103,7 +103,8 @@ impl Source {
         }
         let on_host = |path: &Path| args.host_root.join(path.strip_prefix("/").unwrap_or(path));
         let known = KNOWN_FILES.map(|path| on_host(path.as_ref()));
-        let path = args.log_file.as_deref().map(on_host).or(known.into_iter().find(|path| path.exists()));
+        let found = known.into_iter().find(|path| path.exists() || awaits_successor(path));
+        let path = args.log_file.as_deref().map(on_host).or(found);
         let units =
             if args.log_unit.is_empty() { UNITS.map(String::from).into() } else { args.log_unit.clone() };
         let journal = Journal::new(&args.host_root, units);
@@ -114,7 +115,9 @@ impl Source {
             }
             Kind::File => {
                 let path = path.ok_or(SourceError::NoFile)?;
-                opener::open(&path).map_err(|error| SourceError::File(path.clone(), error))?;
+                if !awaits_successor(&path) {
+                    opener::open(&path).map_err(|error| SourceError::File(path.clone(), error))?;
+                }
                 Ok(Self { journal: None, file: Some(LogFile::new(path)) })
             }
             Kind::Auto | Kind::None => Ok(Self { journal: Some(journal), file: path.map(LogFile::new) }),

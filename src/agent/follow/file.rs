@@ -26,20 +26,24 @@ const UNWATCHED: Duration = Duration::from_millis(250);
 /// Lets a burst of lines gather, so that the thread does not wake for each.
 const GATHER: Duration = Duration::from_millis(5);
 
-/// How long the path may name no file, between one and the next.
+/// How long the path may name no file once the old one has been removed. A renamed one has no such limit:
+/// Talos makes the next file only when it has a line for it.
 const LONGEST_ROTATION: Duration = Duration::from_secs(2);
 
 pub struct LogFile {
     path: PathBuf,
     opener: OnceLock<Opener>,
     reader: Option<BufReader<File>>,
+    /// Where to start in the first file: at its end, unless it is newer than the agent.
+    start: SeekFrom,
     /// The start of a line whose end is not yet written.
     line: Vec<u8>,
 }
 
 impl LogFile {
     pub(super) fn new(path: PathBuf) -> Self {
-        Self { path, opener: OnceLock::new(), reader: None, line: Vec::new() }
+        let start = if path.exists() { SeekFrom::End(0) } else { SeekFrom::Start(0) };
+        Self { path, opener: OnceLock::new(), reader: None, start, line: Vec::new() }
     }
 
     pub(in crate::agent) fn path(&self) -> &Path {
@@ -65,12 +69,19 @@ impl LogFile {
     /// Reads the open file until the next has taken its place.
     fn follow_one(&mut self, feed: &mut Feed) -> io::Result<()> {
         let watch = Watch::new();
-        let watched = watch.add(&self.path, WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF);
+        let is_dir_watched =
+            self.path.parent().is_some_and(|dir| watch.add(dir, WatchFlags::CREATE | WatchFlags::MOVED_TO));
+        while self.reader.is_none() && awaits_successor(&self.path) {
+            feed.up();
+            watch.wait(None, between_looks(is_dir_watched));
+        }
+        let is_file_watched =
+            watch.add(&self.path, WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::MOVE_SELF);
         let reader = match &mut self.reader {
             Some(reader) => reader,
             none => {
                 let reader = none.insert(open(&self.path, &self.opener)?);
-                reader.seek(SeekFrom::End(0))?;
+                reader.seek(self.start)?;
                 reader
             }
         };
@@ -88,7 +99,7 @@ impl LogFile {
                         self.line.clear();
                         return reader.rewind();
                     }
-                    pause = if watched { WATCHED } else { UNWATCHED };
+                    pause = between_looks(is_file_watched);
                 }
                 Ok(named) if named.len() > 0 => {
                     *reader = open(&self.path, &self.opener)?;
@@ -96,6 +107,10 @@ impl LogFile {
                     return Ok(());
                 }
                 Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound && held.nlink() > 0 => {
+                    feed.up();
+                    pause = between_looks(is_file_watched && is_dir_watched);
+                }
                 Err(error) => {
                     if missing_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_ROTATION {
                         return Err(error);
@@ -107,6 +122,17 @@ impl LogFile {
             }
         }
     }
+}
+
+/// Whether the file has been renamed to `NAME.1`, as Talos does, and the next has not been made yet.
+pub(super) fn awaits_successor(path: &Path) -> bool {
+    let mut renamed = path.as_os_str().to_owned();
+    renamed.push(".1");
+    !path.exists() && Path::new(&renamed).is_file()
+}
+
+fn between_looks(is_watched: bool) -> Duration {
+    if is_watched { WATCHED } else { UNWATCHED }
 }
 
 fn open(path: &Path, opener: &OnceLock<Opener>) -> io::Result<BufReader<File>> {

@@ -34,6 +34,12 @@ fn shell(node: &Node, script: &str) -> Result<String> {
     node.command("sh").args(["-ec", script]).text()
 }
 
+fn append_setup(node: &Node, file: &Path) -> Result<()> {
+    // One PID for all, as one kubelet has.
+    let lines = shell(node, &setup_script().replace("$$", "42"))?;
+    Ok(File::options().append(true).create(true).open(file)?.write_all(lines.as_bytes())?)
+}
+
 fn wait_up(agent: &Agent, up: bool) -> Result<()> {
     let state = || Ok(agent.metrics()?.value("chownwatch_source_up", &[("source", "log")]));
     let reached = || state().map(|state| (state == Some(f64::from(up))).then_some(()));
@@ -153,11 +159,7 @@ fn a_file_is_followed_through_renaming_truncation_and_removal() -> Result<()> {
     let host = node.dir("host")?;
     let file = host.join("var/log/kubelet.log");
     fs::create_dir_all(file.with_file_name(""))?;
-    // One PID for all, as one kubelet has.
-    let append = |file: &Path| -> Result<()> {
-        let lines = shell(node, &setup_script().replace("$$", "42"))?;
-        Ok(File::options().append(true).create(true).open(file)?.write_all(lines.as_bytes())?)
-    };
+    let append = |file: &Path| append_setup(node, file);
     append(&file)?;
     let agent = node.agent(&["--host-root", host.to_str().context("an odd path")?])?;
     wait_up(&agent, true)?;
@@ -185,6 +187,33 @@ fn a_file_is_followed_through_renaming_truncation_and_removal() -> Result<()> {
     let [opener] = &children(&agent)?[..] else { anyhow::bail!("the agent should have one child") };
     agent.process.signal(rustix::process::Signal::KILL)?;
     wait_ended(opener)
+}
+
+/// Talos renames a full log, and makes the next only when there is a line for it.
+#[test]
+fn a_renamed_file_is_up_while_it_waits_for_its_successor() -> Result<()> {
+    let Some(node) = Node::shared() else { return Ok(()) };
+    let host = node.dir("talos")?;
+    let file = host.join("var/log/kubelet.log");
+    fs::create_dir_all(file.with_file_name(""))?;
+    append_setup(node, &file)?;
+    let flags = [&format!("--host-root={}", host.display()), "--log-file=/var/log/kubelet.log"];
+    let before = node.agent(&flags)?;
+    wait_up(&before, true)?;
+
+    fs::rename(&file, file.with_extension("log.1"))?;
+    // Longer than a removed file may stay away.
+    std::thread::sleep(Duration::from_secs(3));
+    ensure!(!before.process.log().contains("cannot follow"), "{}", before.process.log());
+    let between = node.agent(&flags)?;
+    wait_up(&between, true)?;
+
+    append_setup(node, &file)?;
+    for agent in [before, between] {
+        wait_setups(&agent, 1)?;
+        ensure!(!agent.process.log().contains("cannot follow"), "{}", agent.process.log());
+    }
+    Ok(())
 }
 
 #[test]
