@@ -8,28 +8,27 @@ mod daemon;
 pub mod events;
 pub mod follow;
 mod http;
+mod listen;
 pub mod metrics;
 mod mounts;
 pub mod sandbox;
 mod schedule;
 mod workers;
 
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::follow::{LogArgs, Source};
+pub use self::listen::Listen;
 use crate::cluster::{self, ConnectError};
 
 pub const PORT: u16 = 9747;
 
 pub struct Options {
     pub node: String,
-    /// `None` for every address.
-    pub listen: Option<SocketAddr>,
+    pub listen: Listen,
     pub kubelet_root: PathBuf,
     pub kubeconfig: Option<PathBuf>,
     pub slow_threshold: f64,
@@ -43,7 +42,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let pods = pods_dir(&options.kubelet_root)?;
     let source = Source::choose(&options.log)?;
-    let listener = listen(options.listen)?;
+    let listener = options.listen.bind()?;
     let (client, credentials) = connect(options.kubeconfig.as_deref()).await?;
     let confinement = sandbox::confine(&pods, &source, &credentials)?;
     if !confinement.landlock {
@@ -78,18 +77,6 @@ fn pods_dir(kubelet_root: &Path) -> anyhow::Result<PathBuf> {
     pods.read_dir().and_then(|_| pods.canonicalize()).with_context(|| {
         format!("cannot list {}; --kubelet-root must be the kubelet's --root-dir", pods.display())
     })
-}
-
-fn listen(address: Option<SocketAddr>) -> anyhow::Result<TcpListener> {
-    let listener = match address {
-        Some(address) => TcpListener::bind(address).with_context(|| format!("cannot listen on {address}")),
-        // The first serves IPv4 as well, but does not exist where IPv6 is turned off.
-        None => TcpListener::bind((Ipv6Addr::UNSPECIFIED, PORT))
-            .or_else(|_: io::Error| TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)))
-            .with_context(|| format!("cannot listen on port {PORT}")),
-    }?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
 }
 
 /// The API client, and the files that it will read again as they rotate.

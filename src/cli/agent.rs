@@ -1,6 +1,5 @@
 //! `chownwatch agent`
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use jiff::SignedDuration;
@@ -11,7 +10,7 @@ use tracing_subscriber::prelude::*;
 use super::Status;
 use super::cluster::block_on;
 use crate::agent::follow::LogArgs;
-use crate::agent::{self, Options};
+use crate::agent::{self, Listen, Options};
 use crate::kubelet::paths::DEFAULT_ROOT;
 
 /// Watch this node: time and forecast its chowns, serve metrics, and raise events
@@ -24,9 +23,9 @@ pub struct Args {
     /// This node's name in the cluster [default: the host name]
     #[arg(long, env = "NODE_NAME", value_name = "NAME", value_parser = node_name)]
     node_name: Option<String>,
-    /// Where to serve HTTP, as IP:PORT or PORT [default: port 9747 of every address]
+    /// Where to serve HTTP, as IP:PORT, or PORT for every address [default: 9747]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
-    listen: Option<SocketAddr>,
+    listen: Option<Listen>,
     /// The kubelet's --root-dir; only its pods directory is read
     #[arg(long, value_name = "DIR", default_value = DEFAULT_ROOT)]
     kubelet_root: PathBuf,
@@ -56,13 +55,12 @@ pub(super) fn seconds(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a positive duration such as 500ms, 30s or 1h30m")
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text
-        .strip_prefix(':')
-        .unwrap_or(text)
-        .parse::<u16>()
-        .map(|port| (Ipv4Addr::UNSPECIFIED, port).into());
-    port.or_else(|_| text.parse())
+fn address(text: &str) -> Result<Listen, &'static str> {
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse() {
+        return Ok(Listen::Port(port));
+    }
+    text.parse()
+        .map(Listen::Address)
         .map_err(|_| "expected an address such as 127.0.0.1:9747, [::]:9747 or 9747")
 }
 
@@ -85,7 +83,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
     let host_name = || rustix::system::uname().nodename().to_string_lossy().to_lowercase();
     block_on(agent::run(Options {
         node: args.node_name.unwrap_or_else(host_name),
-        listen: args.listen,
+        listen: args.listen.unwrap_or(Listen::Port(agent::PORT)),
         kubelet_root: args.kubelet_root,
         kubeconfig: args.kubeconfig,
         slow_threshold: args.slow_threshold,

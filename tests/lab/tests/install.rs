@@ -1,6 +1,7 @@
 //! The agent as users install it: the image, the manifests, the chart, the alerts and the dashboard.
 
 use std::fs;
+use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -182,6 +183,31 @@ fn presets_find_the_kubelet_root_and_log_of_their_layout() -> Result<()> {
         })?;
         node.helm(&["uninstall", "chownwatch", "-n", "chownwatch", "--cascade=foreground", "--wait"])?
             .text()?;
+    }
+    Ok(())
+}
+
+/// The manifests give the agent a bare port, and the kubelet probes it at an address of either family.
+#[test]
+fn a_bare_port_is_served_on_every_address_that_the_network_has() -> Result<()> {
+    // A node of its own, because turning IPv6 off cuts the API server off from itself.
+    let Some(node) = Node::boot(Options::default())? else { return Ok(()) };
+    let cases: [(&str, u16, &[&str]); 3] = [
+        ("bindv6only=0", 19001, &["127.0.0.1", "::1"]),
+        ("bindv6only=1", 19002, &["127.0.0.1", "::1"]),
+        ("conf/all/disable_ipv6=1", 19003, &["127.0.0.1"]),
+    ];
+    for (setting, port, addresses) in cases {
+        // These settings belong to the node's own network namespace.
+        let set = r#"echo "${0#*=}" >"/proc/sys/net/ipv6/${0%=*}""#;
+        node.command("sh").args(["-ec", set, setting]).text()?;
+        let agent = node.spawn(&mut node.chownwatch(&["agent", &format!("--listen={port}")]))?;
+        wait_for("the agent to start", || Ok(agent.log().contains("started").then_some(())))
+            .with_context(|| agent.log())?;
+        for address in addresses {
+            node.enter(|| Ok(TcpStream::connect((*address, port))?))
+                .with_context(|| format!("{address} with {setting}"))?;
+        }
     }
     Ok(())
 }
