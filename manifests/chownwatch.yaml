@@ -141,6 +141,33 @@ spec:
     spec:
       serviceAccountName: chownwatch
       enableServiceLinks: false
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: liqo.io/type
+                operator: NotIn
+                values:
+                - virtual-node
+              - key: node-role.kubernetes.io/virtual-node
+                operator: DoesNotExist
+              - key: node.kubernetes.io/instance-type
+                operator: NotIn
+                values:
+                - eklet
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
+              - key: virtualization
+                operator: NotIn
+                values:
+                - virtualnode2
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

@@ -41,7 +41,21 @@ tolerations:
   - operator: Exists
 nodeSelector:
   kubernetes.io/os: linux
+# The agent also keeps off virtualNodeLabels, whatever is set here.
 affinity: {}
+# Virtual nodes have no host to mount, so an agent there never starts. Each label lists the values that mark
+# one; an empty list means any value, and null drops the label.
+virtualNodeLabels:
+  eks.amazonaws.com/compute-type: [fargate]
+  # Virtual Kubelet, which AKS virtual nodes and Alibaba's ECI are built on.
+  type: [virtual-kubelet]
+  # AKS virtual nodes v2.
+  virtualization: [virtualnode2]
+  # Oracle's OKE.
+  node-role.kubernetes.io/virtual-node: []
+  # Tencent's TKE.
+  node.kubernetes.io/instance-type: [eklet]
+  liqo.io/type: [virtual-node]
 priorityClassName: ""
 podLabels: {}
 podAnnotations: {}

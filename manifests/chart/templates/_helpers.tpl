@@ -26,3 +26,30 @@ labels: {{- include "chownwatch.labels" . | nindent 2 }}
 {{- $own := pick .Values "kubeletRoot" "log" "seLinuxOptions" | deepCopy }}
 {{- merge $own (get $presets .Values.preset) $presets.kubeadm | toYaml }}
 {{- end }}
+
+{{/* The user's affinity, less the virtual nodes. A node need match only one term, so each term excludes them. */}}
+{{- define "chownwatch.affinity" -}}
+{{- $real := list }}
+{{- range $label, $values := .Values.virtualNodeLabels }}
+{{- if $values }}
+{{- $real = append $real (dict "key" $label "operator" "NotIn" "values" $values) }}
+{{- else if kindIs "slice" $values }}
+{{- $real = append $real (dict "key" $label "operator" "DoesNotExist") }}
+{{- end }}
+{{- end }}
+{{- $affinity := .Values.affinity | default dict | deepCopy }}
+{{- if $real }}
+{{- $nodes := $affinity.nodeAffinity | default dict }}
+{{- $required := $nodes.requiredDuringSchedulingIgnoredDuringExecution | default dict }}
+{{- range $term := $required.nodeSelectorTerms }}
+{{- /* An empty term matches no node, and must not come to match every real one. */}}
+{{- if or $term.matchExpressions $term.matchFields }}
+{{- $_ := set $term "matchExpressions" (concat ($term.matchExpressions | default list) $real) }}
+{{- end }}
+{{- end }}
+{{- $terms := $required.nodeSelectorTerms | default (list (dict "matchExpressions" $real)) }}
+{{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) }}
+{{- $_ := set $affinity "nodeAffinity" $nodes }}
+{{- end }}
+{{- toYaml $affinity }}
+{{- end }}

@@ -27,7 +27,8 @@ spec:
     spec:
       serviceAccountName: {{ include "chownwatch.name" . }}
       enableServiceLinks: false
-      {{- range $key, $value := pick .Values "affinity" "nodeSelector" "priorityClassName" "tolerations" }}
+      affinity: {{- include "chownwatch.affinity" . | nindent 8 }}
+      {{- range $key, $value := pick .Values "nodeSelector" "priorityClassName" "tolerations" }}
       {{- if $value }}{{ dict $key $value | toYaml | nindent 6 }}{{ end }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}

@@ -5,8 +5,10 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lab::{Driver, Node, Options, Pod, Prometheus, Run, Volume, tools, tree, wait_for, wait_up_to};
-use serde_json::Value;
+use lab::{
+    Driver, Node, Options, Pod, Prometheus, Run, Volume, repository, tools, tree, wait_for, wait_up_to,
+};
+use serde_json::{Value, json};
 
 const CLAIM: [(&str, &str); 2] = [("namespace", "shop"), ("persistentvolumeclaim", "data")];
 
@@ -210,4 +212,51 @@ fn a_bare_port_is_served_on_every_address_that_the_network_has() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn the_daemonset_passes_over_virtual_nodes_whatever_the_users_affinity() -> Result<()> {
+    let Some(node) = Node::shared() else { return Ok(()) };
+    // The real nodes come last, so a controller that has seen them has seen all.
+    let made_up = [
+        ("fargate", "a", "eks.amazonaws.com/compute-type", "fargate"),
+        ("virtual-kubelet", "b", "type", "virtual-kubelet"),
+        ("aks", "a", "virtualization", "virtualnode2"),
+        ("oke", "b", "node-role.kubernetes.io/virtual-node", ""),
+        ("tke", "a", "node.kubernetes.io/instance-type", "eklet"),
+        ("liqo", "b", "liqo.io/type", "virtual-node"),
+        ("real-a", "a", "eks.amazonaws.com/compute-type", "auto"),
+        ("real-b", "b", "type", "storage"),
+    ];
+    for (name, pool, key, value) in made_up {
+        let labels = json!({"kubernetes.io/os": "linux", "pool": pool, key: value});
+        node.request("POST", "/api/v1/nodes", Some(&json!({"metadata": {"name": name, "labels": labels}})))?;
+    }
+
+    node.command("kubectl").args(["apply", "--kustomize"]).arg(repository().join("manifests")).text()?;
+    assert_eq!(chosen_nodes(node, "chownwatch")?, ["lab-node", "real-a", "real-b"]);
+
+    let in_pool = |pool| json!({"matchExpressions": [{"key": "pool", "operator": "In", "values": [pool]}]});
+    let terms = json!({"nodeSelectorTerms": [in_pool("a"), in_pool("b")]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    let mut install = node.helm(&["install", "pools-chownwatch", "manifests/chart", "-n", "chownwatch"])?;
+    install.arg(format!("--set-json=affinity={affinity}")).text()?;
+    assert_eq!(chosen_nodes(node, "pools-chownwatch")?, ["real-a", "real-b"]);
+    Ok(())
+}
+
+/// The nodes for which the DaemonSet controller has made a pod of this release, in order of name.
+fn chosen_nodes(node: &Node, release: &str) -> Result<Vec<String>> {
+    wait_for("the DaemonSet's pods", || {
+        let set = node.api(&format!("/apis/apps/v1/namespaces/chownwatch/daemonsets/{release}"))?;
+        let pods = node.pods("chownwatch", &format!("app.kubernetes.io/instance={release}"))?;
+        // A made-up node has no room, so its pod is never bound. The controller names it in the affinity.
+        let target = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution\
+                      /nodeSelectorTerms/0/matchFields/0/values/0";
+        let mut names: Vec<_> =
+            pods.iter().filter_map(|pod| pod.pointer(target)?.as_str().map(String::from)).collect();
+        names.sort();
+        let is_whole = !names.is_empty() && set["status"]["desiredNumberScheduled"] == names.len();
+        Ok(is_whole.then_some(names))
+    })
 }

@@ -79,6 +79,28 @@ fn every_preset_renders_with_every_option_and_is_in_the_manual() -> Result<()> {
 }
 
 #[test]
+fn virtual_nodes_are_excluded_from_each_term_and_the_rest_of_an_affinity_is_kept() -> Result<()> {
+    let nodes = "affinity.nodeAffinity";
+    let terms = format!("{nodes}.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms");
+    let cases = [
+        (format!("{nodes}.preferredDuringSchedulingIgnoredDuringExecution[0].weight=7"), 1, "weight: 7"),
+        ("affinity.podAntiAffinity.mine=kept".into(), 1, "mine: kept"),
+        (format!("{terms}[0].matchFields[0].key=mine,{terms}[1].matchExpressions[0].key=x"), 2, "key: mine"),
+        // An empty term matches no node.
+        (format!("{terms}[0].matchFields=null"), 0, "nodeSelectorTerms"),
+        ("virtualNodeLabels.mine={kwok}".into(), 1, "- kwok"),
+        ("virtualNodeLabels.type=null".into(), 0, "- fargate"),
+        ("virtualNodeLabels=null".into(), 0, "kind: DaemonSet"),
+    ];
+    for (values, exclusions, kept) in cases {
+        let manifest = render(&values)?;
+        assert_eq!(manifest.matches("- key: type\n").count(), exclusions, "{values}:\n{manifest}");
+        assert!(manifest.contains(kept), "{values}:\n{manifest}");
+    }
+    Ok(())
+}
+
+#[test]
 fn thresholds_reach_the_rules_as_plain_numbers() -> Result<()> {
     let rules =
         render("prometheusRule.enabled=true,alerts.slowRestartSeconds=2000000,alerts.labels.team=storage")?;
