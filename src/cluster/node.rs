@@ -1,5 +1,6 @@
 //! Following one node's pods, and what their volumes are.
 
+mod heartbeat;
 mod lookups;
 mod pods;
 mod relisting;

@@ -9,7 +9,7 @@ use futures::stream::BoxStream;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::retry::{FIRST_PAUSE, Pauses};
 
@@ -27,6 +27,8 @@ pub struct Relisting<K> {
     events: BoxStream<'static, watcher::Result<Event<K>>>,
     phase: Phase,
     pauses: Pauses,
+    /// A list that was sent to a frozen server would never end, even with another server there to answer.
+    list_timeout: Duration,
 }
 
 #[derive(Clone, Copy)]
@@ -39,10 +41,10 @@ impl<K> Relisting<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    pub fn new(api: Api<K>, config: watcher::Config) -> Self {
+    pub fn new(api: Api<K>, config: watcher::Config, list_timeout: Duration) -> Self {
         let events = watcher::watcher(api.clone(), config.clone()).boxed();
         let phase = Phase::Listing { from: Instant::now() };
-        Self { api, config, events, phase, pauses: Pauses::up_to(LONGEST_PAUSE) }
+        Self { api, config, events, phase, pauses: Pauses::up_to(LONGEST_PAUSE), list_timeout }
     }
 
     /// Whether a list has ended, and nothing has failed since.
@@ -53,12 +55,20 @@ where
     /// The next event, or `None` for a failure. No event is lost if the future is dropped.
     pub async fn next(&mut self) -> Option<Event<K>> {
         loop {
-            if let Phase::Listing { from } = self.phase
-                && from > Instant::now()
-            {
-                sleep_until(from).await;
-            }
-            match self.events.next().await.expect("a watcher never ends") {
+            let item = match self.phase {
+                Phase::Listing { from } => {
+                    if from > Instant::now() {
+                        sleep_until(from).await;
+                    }
+                    timeout_at(from + self.list_timeout, self.events.next()).await
+                }
+                Phase::Watching { .. } => Ok(self.events.next().await),
+            };
+            let Ok(item) = item else {
+                self.start_over("the list timed out");
+                return None;
+            };
+            match item.expect("a watcher never ends") {
                 Ok(event) => {
                     if matches!(event, Event::InitDone) && !self.is_current() {
                         self.phase = Phase::Watching { since: Instant::now() };
@@ -74,6 +84,13 @@ where
                     return None;
                 }
             }
+        }
+    }
+
+    /// Gives up a watch whose silence can no longer be trusted.
+    pub fn distrust(&mut self, reason: impl Display) {
+        if self.is_current() {
+            self.start_over(reason);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The loop that watches a node's pods and the CSIDrivers, and runs the look-ups that follow from them.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,6 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Update;
+use super::heartbeat::{Patience, missed_beats};
 use super::pods::Pods;
 use super::relisting::Relisting;
 use super::resolve::resolve;
@@ -25,12 +27,23 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Reports this node's pods to `sink` for ever. A UID on `mounted` says that the pod has a new mount, which
 /// hastens its look-up.
-pub async fn follow(client: Client, node: &str, mut mounted: mpsc::Receiver<PodUid>, sink: impl Fn(Update)) {
+pub async fn follow(client: Client, node: &str, mounted: mpsc::Receiver<PodUid>, sink: impl Fn(Update)) {
+    follow_with(Patience::USUAL, client, node, mounted, sink).await;
+}
+
+async fn follow_with(
+    patience: Patience,
+    client: Client,
+    node: &str,
+    mut mounted: mpsc::Receiver<PodUid>,
+    sink: impl Fn(Update),
+) {
     // Lists come from the API server's cache: from etcd, each node would read every pod in the cluster.
     let config = watcher::Config::default().any_semantic();
     let on_node = config.clone().fields(&format!("spec.nodeName={node}"));
-    let mut pod_watch = Relisting::new(Api::<Pod>::all(client.clone()), on_node);
-    let mut driver_watch = Relisting::new(Api::<CSIDriver>::all(client.clone()), config);
+    let mut pod_watch = Relisting::new(Api::<Pod>::all(client.clone()), on_node, patience.for_a_list);
+    let mut driver_watch = Relisting::new(Api::<CSIDriver>::all(client.clone()), config, patience.for_a_list);
+    let mut missed = pin!(missed_beats(&client, patience));
     let mut pods = Pods::default();
     let mut drivers = BTreeMap::new();
     let mut answers = FuturesUnordered::new();
@@ -53,6 +66,10 @@ pub async fn follow(client: Client, node: &str, mut mounted: mpsc::Receiver<PodU
                 if let Some(event) = event {
                     apply_to_drivers(event, &mut drivers, &sink);
                 }
+            }
+            Some(reason) = missed.next() => {
+                pod_watch.distrust(&reason);
+                driver_watch.distrust(&reason);
             }
             Some((uid, answer)) = answers.next() => {
                 if let Some(resolution) = pods.lookups.answered(&uid, answer, Instant::now()) {
