@@ -22,13 +22,21 @@ fn a_chown_that_ends_while_the_api_is_down_is_told_once_it_is_back() -> Result<(
     scene.progress(agent, 0.0)?;
     node.stop_api_server();
     wait_api(agent, false)?;
-    let chown = scene.wait_chowns(agent, 1)?.remove(0);
+    scene.wait_chowns(agent, 1)?;
     assert_eq!(agent.get("/readyz")?.status, 200, "it must stay in Prometheus's targets");
     node.start_api_server()?;
     wait_api(agent, true)?;
     scene.note("app", "ChownCompleted", "")?;
-    assert_near(&chown["seconds"], wait_for("the kubelet's timer", || scene.truth().map(Some))?);
-    assert_eq!((scene.chowns(agent).len(), scene.notes("app", "ChownCompleted")?.len()), (1, 1));
+
+    // A kubelet that has lost the API now and then sets the volume up a second time.
+    node.wait_ready("outage", "app")?;
+    let timer = wait_for("the kubelet's timer", || node.chown_timer(&scene.driver.plugin()).map(Some))?;
+    let count = timer.count as usize;
+    let chowns = scene.wait_chowns(agent, count)?;
+    assert_eq!(chowns.len(), count);
+    let seconds: f64 = chowns.iter().filter_map(|chown| chown["seconds"].as_f64()).sum();
+    assert_near(&seconds.into(), timer.seconds);
+    assert!(scene.notes("app", "ChownCompleted")?.len() <= count, "a chown was told twice");
     Ok(())
 }
 
