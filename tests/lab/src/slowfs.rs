@@ -18,6 +18,16 @@ use crate::command::pass_descriptor;
 use crate::namespace::{MountNamespace, outside};
 use crate::tools;
 
+/// When a chown or chmod moves an entry's ctime.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stamps {
+    /// Even if it changes nothing, as on local disks and NFS.
+    #[default]
+    Always,
+    /// Only if it changes the owner, group or mode, as on CephFS, JuiceFS and SMB.
+    OnChange,
+}
+
 /// How the filesystem behaves. All of it can change while it is mounted.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Settings {
@@ -30,6 +40,9 @@ pub struct Settings {
     pub hung: bool,
     /// Fails chown and chmod with EPERM, as a root-squashed export does.
     pub refuse_chown: bool,
+    /// Fails chown and chmod with EROFS, as a read-only export does. Other writes still succeed.
+    pub read_only: bool,
+    pub stamps: Stamps,
     /// Seconds added to every timestamp, as by a server whose clock is wrong.
     pub skew_seconds: i64,
     /// Lists every entry as `DT_UNKNOWN`.

@@ -1,15 +1,16 @@
 //! The lab itself behaves as the other tests assume.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{BufRead, BufReader};
 use std::mem::MaybeUninit;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use lab::slowfs::Stamps;
 use lab::{Driver, Node, Pod, Run, Scratch, SlowFs, Volume, is_root_or_skip, private_mounts, tree, wait_for};
 use rustix::fs::{FileType, RawDir};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -167,5 +168,46 @@ fn the_slow_filesystem_misbehaves_on_request() -> Result<()> {
         storage.set(|settings| settings.hung = false)?;
         assert!(list("60")?.status.success());
         Ok(())
+    })
+}
+
+#[test]
+fn the_slow_filesystem_can_stamp_only_what_changes() -> Result<()> {
+    /// The coarsest tick of the kernel's clock for timestamps.
+    const TICK: Duration = Duration::from_millis(10);
+    with_slow_fs(|storage| {
+        let file = storage.path().join("file");
+        File::create(&file)?;
+        let is_stamped_by = |group, mode| -> Result<bool> {
+            let ctime = || fs::metadata(&file).map(|stat| (stat.ctime(), stat.ctime_nsec()));
+            let before = ctime()?;
+            std::thread::sleep(2 * TICK);
+            chown(&file, None, Some(group))?;
+            fs::set_permissions(&file, Permissions::from_mode(mode))?;
+            Ok(ctime()? != before)
+        };
+        assert!(is_stamped_by(7, 0o660)?);
+        assert!(is_stamped_by(7, 0o660)?, "by default even a call that changes nothing stamps");
+
+        storage.set(|settings| settings.stamps = Stamps::OnChange)?;
+        assert!(!is_stamped_by(7, 0o660)?);
+        assert!(is_stamped_by(8, 0o660)?);
+        assert!(is_stamped_by(8, 0o664)?);
+        let stat = fs::metadata(storage.backing().join("file"))?;
+        assert_eq!((stat.gid(), stat.mode() & 0o7777), (8, 0o664));
+        Ok(())
+    })
+}
+
+#[test]
+fn the_slow_filesystem_can_refuse_as_a_read_only_export() -> Result<()> {
+    with_slow_fs(|storage| {
+        storage.set(|settings| settings.read_only = true)?;
+        let chmod = fs::set_permissions(storage.path(), Permissions::from_mode(0o770));
+        for outcome in [chown(storage.path(), None, Some(1)), chmod] {
+            assert_eq!(outcome.unwrap_err().raw_os_error(), Some(libc::EROFS));
+        }
+        storage.set(|settings| settings.read_only = false)?;
+        Ok(chown(storage.path(), None, Some(1))?)
     })
 }

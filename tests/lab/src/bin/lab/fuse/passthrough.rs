@@ -8,7 +8,7 @@ use std::ffi::CStr;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
-use lab::slowfs::Settings;
+use lab::slowfs::{Settings, Stamps};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RawDir, SeekFrom, Timespec, Timestamps, Uid};
 use rustix::io::{Errno, Result};
 
@@ -163,6 +163,12 @@ impl Passthrough {
         Ok(wire::attributes(&fs::fstat(inode)?, self.settings.cache, self.settings.skew_seconds))
     }
 
+    /// The error that a chown or chmod gets, if any.
+    fn refusal(&self) -> Option<Errno> {
+        let Settings { read_only, refuse_chown, .. } = self.settings;
+        read_only.then_some(Errno::ROFS).or(refuse_chown.then_some(Errno::PERM))
+    }
+
     fn set_attributes(&self, node: u64, mut arguments: Arguments<'_>) -> Result<Vec<u8>> {
         let valid = arguments.u32();
         let [set_mode, set_uid, set_gid, set_size, set_atime, set_mtime, _, atime_now, mtime_now] =
@@ -171,11 +177,20 @@ impl Passthrough {
         let (atime, mtime) = (arguments.skip(8).u64(), arguments.u64());
         let (atime_ns, mtime_ns) = (arguments.skip(8).u32(), arguments.u32());
         let (mode, uid, gid) = (arguments.skip(4).u32(), arguments.skip(4).u32(), arguments.u32());
-        if self.settings.refuse_chown && (set_mode || set_uid || set_gid) {
-            return Err(Errno::PERM);
+        if let Some(refusal) = self.refusal().filter(|_| set_mode || set_uid || set_gid) {
+            return Err(refusal);
         }
 
         let inode = self.inode(node)?;
+        // The backing filesystem stamps every call, so one that must leave no stamp is not passed on.
+        let (set_mode, set_uid, set_gid) = match self.settings.stamps {
+            Stamps::Always => (set_mode, set_uid, set_gid),
+            Stamps::OnChange => {
+                let now = fs::fstat(&inode)?;
+                let is_new_mode = Mode::from_raw_mode(mode) != Mode::from_raw_mode(now.st_mode);
+                (set_mode && is_new_mode, set_uid && uid != now.st_uid, set_gid && gid != now.st_gid)
+            }
+        };
         if set_uid || set_gid {
             let (uid, gid) = (set_uid.then(|| Uid::from_raw(uid)), set_gid.then(|| Gid::from_raw(gid)));
             fs::chownat(&inode, c"", uid, gid, AtFlags::EMPTY_PATH)?;
