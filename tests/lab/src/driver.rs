@@ -1,5 +1,7 @@
 //! The lab's CSI node plugin, as tests see it. The server is `lab csi`.
 
+use std::time::SystemTime;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -82,5 +84,11 @@ impl Node {
             Ok(registered.any(|entry| entry["name"] == driver.name).then_some(()))
         })?;
         Ok(driver)
+    }
+
+    /// When each of the driver's publish calls succeeded, and for which pod UID. A chown follows one at once.
+    pub fn publications(&self, driver: &Driver) -> Result<Vec<(SystemTime, String)>> {
+        let log = std::fs::read_to_string(self.state().join(format!("csi-{}.log", driver.name)))?;
+        Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
     }
 }

@@ -8,7 +8,7 @@ mod messages;
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use prost::Message;
@@ -47,7 +47,11 @@ impl Plugin {
             "NodeGetInfo" => return Ok(NodeInfo { node_id: lab::NODE_NAME.into() }.encode_to_vec()),
             "NodeGetCapabilities" => return Ok(self.capabilities().encode_to_vec()),
             "NodeStageVolume" => misbehave("stage", &Stage::decode(request)?.attributes)?,
-            "NodePublishVolume" => publish(Publish::decode(request)?)?,
+            "NodePublishVolume" => {
+                let request = Publish::decode(request)?;
+                publish(&request)?;
+                log_publication(&request.target)?;
+            }
             "NodeUnpublishVolume" => unpublish(Unpublish::decode(request)?)?,
             "NodeUnstageVolume" | "NotifyRegistrationStatus" => {}
             _ => bail!("{method} is not implemented"),
@@ -89,9 +93,17 @@ fn mounts_under(target: &str) -> Result<Vec<String>> {
     Ok(points.filter(|point| std::path::Path::new(point).starts_with(target)).map(String::from).collect())
 }
 
-fn publish(Publish { target, read_only, attributes }: Publish) -> Result<()> {
-    misbehave("publish", &attributes)?;
-    if !mounts_under(&target)?.is_empty() {
+/// Prints the line that [`lab::Node::publications`] reads.
+fn log_publication(target: &str) -> Result<()> {
+    let pod_uid =
+        target.split('/').skip_while(|&part| part != "pods").nth(1).context("no pod in the target")?;
+    println!("{}", serde_json::to_string(&(SystemTime::now(), pod_uid))?);
+    Ok(())
+}
+
+fn publish(Publish { target, read_only, attributes }: &Publish) -> Result<()> {
+    misbehave("publish", attributes)?;
+    if !mounts_under(target)?.is_empty() {
         return Ok(());
     }
     let source = attributes.get("source").context("the volume has no source attribute")?;
@@ -100,10 +112,10 @@ fn publish(Publish { target, read_only, attributes }: Publish) -> Result<()> {
             std::os::unix::fs::lchown(entry?.path(), None, Some(group.parse()?))?;
         }
     }
-    fs::create_dir_all(&target)?;
-    mount_bind_recursive(source, &target)?;
-    if read_only {
-        mount_remount(&target, MountFlags::BIND | MountFlags::RDONLY, "")?;
+    fs::create_dir_all(target)?;
+    mount_bind_recursive(source, target)?;
+    if *read_only {
+        mount_remount(target, MountFlags::BIND | MountFlags::RDONLY, "")?;
     }
     Ok(())
 }
