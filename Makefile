@@ -10,7 +10,7 @@ RELEASE := CHOWNWATCH_BIN=target/release/chownwatch
 KEPT := PATH="$$PATH" CARGO_HOME="$${CARGO_HOME:-$$HOME/.cargo}" RUSTUP_HOME="$${RUSTUP_HOME:-$$HOME/.rustup}"
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=KUBE_BIN,LAB_CACHE,LAB_KUBELET env $(KEPT))
 
-.PHONY: help build release lab test test-versions test-install demo image bench accuracy lint manifests
+.PHONY: help build release lab test test-versions test-install demo image bench accuracy soak lint manifests
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -50,6 +50,9 @@ bench: release lab ## Time the release binary beside the peers on PATH, then run
 
 accuracy: release lab ## Compare durations and forecasts with the kubelet's own timer
 	$(AS_ROOT) $(RELEASE) $(LAB_BIN)/accuracy
+
+soak: release lab ## Judge the agent over 500 seeded starts. SOAK=--help lists the flags
+	$(AS_ROOT) $(RELEASE) $(LAB_BIN)/soak $(SOAK)
 
 lint: ## Check the Rust, Python, shell, chart and workflows, and that the manifests are not stale
 	cargo fmt --check
