@@ -42,7 +42,7 @@ pub struct Start {
     pub pod_uid: String,
     /// The name of its timer in the kubelet's metrics.
     pub timer: String,
-    /// The first kubelet's `--v` in this round.
+    /// The kubelet's `--v` when the round began.
     pub verbosity: u8,
     /// From the pod's creation until it was seen to run.
     pub span: Span,

@@ -22,6 +22,8 @@ pub const LINGER_AFTER_SILENCE: f64 = 20.0;
 /// Each way to fail the soak.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// A fault of the soak itself: it cannot tell which pod a timed walk was for.
+    Unplaced,
     FalseAllClear,
     Phantom,
     NeverEnds,
@@ -76,6 +78,11 @@ pub fn judge(history: &History, walks: &[Walk]) -> Verdict {
             walks.iter().filter(|walk| walk.outcome == outcome).count(),
         );
     }
+    let timed = history.steps.iter().map(|step| step.count as usize).sum();
+    for _ in walks.iter().filter(|walk| walk.outcome != Outcome::Killed).count()..timed {
+        verdict.blame(Kind::Unplaced, "unknown", 0.0, "a timed walk follows no set-up".into());
+    }
+    verdict.forbid(Kind::Unplaced, "Timed walks that the soak cannot place", timed);
     let pairs = pairing::pair(&history.lines, walks);
     forecasts::judge(history, walks, &mut verdict);
     phantoms::judge(history, walks, &pairs, &mut verdict);

@@ -143,7 +143,7 @@ impl Plan {
         let random = &mut Rng::with_seed(seed);
         let verbosity = pick(random, &[0, 2]);
         let mut upcoming: Vec<Vec<Turn>> = vec![Vec::new(); lanes];
-        let mut rounds = Vec::new();
+        let (mut rounds, mut disturbances) = (Vec::new(), Vec::new());
         for round in 0..starts.div_ceil(lanes) {
             let mut turns = Vec::new();
             for (lane, upcoming) in upcoming.iter_mut().enumerate() {
@@ -153,8 +153,10 @@ impl Plan {
                 }
                 turns.push(upcoming.remove(0));
             }
-            let disturbance = (mix == Mix::Full && random.bool()).then(|| disturbance(random));
-            rounds.push(Round { turns, disturbance });
+            if mix == Mix::Full && disturbances.is_empty() {
+                disturbances = deck(random);
+            }
+            rounds.push(Round { turns, disturbance: disturbances.pop().flatten() });
         }
         Self { lanes, verbosity, rounds }
     }
@@ -219,12 +221,23 @@ impl Scenario {
     }
 }
 
-fn disturbance(random: &mut Rng) -> (Upset, Moment) {
-    let pause = millis(random, PAUSE_MILLIS);
-    let upsets =
-        [Upset::RestartAgent, Upset::PauseAgent(pause), Upset::RestartKubelet, Upset::PauseKubelet(pause)];
-    let during = Moment::During(millis(random, DURING_MILLIS));
-    (pick(random, &upsets), pick(random, &[Moment::Before, during, during, Moment::After]))
+/// Every upset at every moment, shuffled, with as many calm rounds. A run deals the whole deck before the next.
+fn deck(random: &mut Rng) -> Vec<Option<(Upset, Moment)>> {
+    let upsets: [fn(Duration) -> Upset; 4] =
+        [|_| Upset::RestartAgent, Upset::PauseAgent, |_| Upset::RestartKubelet, Upset::PauseKubelet];
+    let moments: [fn(Duration) -> Moment; 4] =
+        [|_| Moment::Before, Moment::During, Moment::During, |_| Moment::After];
+    let mut deck = Vec::new();
+    for upset in upsets {
+        for moment in moments {
+            deck.extend([
+                None,
+                Some((upset(millis(random, PAUSE_MILLIS)), moment(millis(random, DURING_MILLIS)))),
+            ]);
+        }
+    }
+    random.shuffle(&mut deck);
+    deck
 }
 
 pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {

@@ -25,6 +25,10 @@ pub fn run(plan: &Plan, agent_flags: &[String]) -> Result<History> {
         let scraper = scope.spawn(|| recorder.keep_scraping(while_scraping));
         let reader = scope.spawn(|| recorder.keep_reading(while_reading));
         for (number, round) in plan.rounds.iter().enumerate() {
+            // A recorder ends early only on an error, which joining it gives.
+            if scraper.is_finished() || reader.is_finished() {
+                break;
+            }
             let began = clock::now();
             play(round, number, &mut lanes, &mut daemons, recorder)
                 .with_context(|| format!("round {number}"))?;

@@ -217,3 +217,8 @@ fn progress_with_no_stamps_must_be_shown_and_near_the_count() {
     assert_eq!(shown(Some(0.58)), [Kind::WrongProgress]);
     assert_eq!(shown(None), [Kind::NoProgress]);
 }
+
+#[test]
+fn a_timed_walk_is_never_dropped_in_silence() {
+    assert_eq!(failures(|it| it.steps.push(step(Outcome::Completed, 2.0, 110.0))), [Kind::Unplaced]);
+}
