@@ -10,11 +10,11 @@ use chownwatch::cluster::storage::{GroupRequest, Storage};
 use chownwatch::cluster::workload::Workload;
 use chownwatch::kubelet::ownership::Plugin;
 use chownwatch::kubelet::paths::VolumePath;
-use chownwatch::time::Time;
+use chownwatch::time::{Steady, Time, Window};
 use chownwatch::tracker::node::{Observation, Settings, Tracker};
 use criterion::{Criterion, criterion_group, criterion_main};
 
-fn node(now: Time) -> Tracker {
+fn node(now: Steady) -> Tracker {
     let mut tracker = Tracker::new(Settings {
         node: "node".into(),
         kubelet_root: "/kubelet".into(),
@@ -43,23 +43,23 @@ fn node(now: Time) -> Tracker {
         let bindings = vec![Binding { volume: key.volume.clone(), claim, storage, read_only: false }];
         tell(Update::Pod(
             key.pod.clone(),
-            PodFacts { namespace, name, created: now, request, stage: Stage::Running },
+            PodFacts { namespace, name, created: Time::now(), request, stage: Stage::Running },
         ));
         tell(Update::Resolved(key.pod.clone(), Resolution { workload, bindings, kubelet_minor: None }));
     }
-    tracker.observe(Observation::Mounts(paths), now);
+    tracker.observe(Observation::Mounts(paths, Window::at(now)), now);
     tracker
 }
 
 fn benches(criterion: &mut Criterion) {
-    let now = Time::now();
+    let now = Steady::now();
     let mut tracker = node(now);
     tracker.probes(now);
     criterion.bench_function("tracker: one turn", |bencher| {
         bencher.iter(|| {
             black_box((
                 tracker.probes(now),
-                tracker.needs(now).len(),
+                tracker.requests(now).len(),
                 tracker.notices(now),
                 tracker.next_due(now),
             ))
@@ -76,7 +76,7 @@ fn benches(criterion: &mut Criterion) {
     }
     let mut metrics = Metrics::new(Confinement { landlock: true, seccomp: true });
     metrics.keep_workloads(&report, now);
-    let sources = Sources { log: Some(true), api: true, volumes: true };
+    let sources = Sources { log: Some(true), api: true, volumes: true, watches: true };
     criterion.bench_function("metrics: render", |bencher| {
         bencher.iter_batched(
             || report.clone(),

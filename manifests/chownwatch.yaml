@@ -82,7 +82,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
-  - apiGroups: [events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
 ---

@@ -3,7 +3,6 @@
 //! One thread runs the tracker, the API client and the HTTP server. It never touches a volume: that is
 //! left to worker threads, which a hung mount can trap without stopping anything else.
 
-mod clock;
 mod daemon;
 pub mod events;
 pub mod follow;
@@ -13,6 +12,7 @@ pub mod metrics;
 mod mounts;
 pub mod sandbox;
 mod schedule;
+mod state;
 mod workers;
 
 use std::path::{Path, PathBuf};
@@ -34,6 +34,7 @@ pub struct Options {
     pub slow_threshold: f64,
     pub census_interval: f64,
     pub census_budget: u32,
+    pub watch_budget: usize,
     pub log: LogArgs,
 }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use crate::volume::Filesystem;
 use crate::volume::trail::{Origin, Trail};
 
 /// Where a forecast's rate came from.
@@ -18,6 +19,9 @@ pub enum Basis {
     StorageClass,
     /// A typical rate for the filesystem type.
     Assumed,
+    /// Something that only a newer agent knows.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Basis {
@@ -27,6 +31,7 @@ impl Basis {
             Self::Trail => "trail",
             Self::StorageClass => "storage-class",
             Self::Assumed => "assumed",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -40,18 +45,39 @@ const MEASURED: Bounds = Bounds { low: 0.5, high: 2.0 };
 /// A repeat under a running pod had everything cached, so a start will hardly be faster.
 const MEASURED_CACHED: Bounds = Bounds { low: 0.75, high: 2.9 };
 
+/// No walk gets through more entries a second than this, on a local filesystem and on any other. Each is several
+/// times the fastest that has been measured or reported.
+const UNBEATEN_LOCAL: f64 = 1_000_000.0;
+const UNBEATEN_REMOTE: f64 = 50_000.0;
+
+/// The seconds that any walk of this many entries must take.
+pub fn shortest(entries: u64, filesystem: &Filesystem) -> f64 {
+    entries as f64 / if filesystem.is_local() { UNBEATEN_LOCAL } else { UNBEATEN_REMOTE }
+}
+
 /// Factors on a forecast.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Bounds {
     low: f64,
     high: f64,
 }
 
+/// What the node had cached of a volume when a rate was measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cache {
+    /// As at a start, which may find nothing cached.
+    Cold,
+    /// As under a running pod.
+    Warm,
+}
+
 /// How fast the kubelet gets through a volume's entries.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     per_second: f64,
     basis: Basis,
+    cache: Cache,
     bounds: Bounds,
 }
 
@@ -65,37 +91,36 @@ pub struct Forecast {
 
 impl Rate {
     /// The rate of a chown that the agent timed, if it was long enough to tell.
-    pub fn observed(entries: u64, seconds: f64, repeat: bool) -> Option<Self> {
-        (entries >= LEAST_ENTRIES && seconds >= LEAST_SECONDS).then(|| Self {
-            per_second: entries as f64 / seconds,
-            basis: Basis::Observed,
-            bounds: if repeat { MEASURED_CACHED } else { MEASURED },
-        })
+    pub fn observed(entries: u64, seconds: f64, cache: Cache) -> Option<Self> {
+        let bounds = match cache {
+            Cache::Cold => MEASURED,
+            Cache::Warm => MEASURED_CACHED,
+        };
+        let rate = Self { per_second: entries as f64 / seconds, basis: Basis::Observed, cache, bounds };
+        (entries >= LEAST_ENTRIES && seconds >= LEAST_SECONDS).then_some(rate)
     }
 
     pub fn from_trail(trail: &Trail) -> Option<Self> {
-        let rate = Self::observed(trail.entries, trail.seconds, trail.origin == Origin::Repeat)?;
-        Some(Self { basis: Basis::Trail, ..rate })
+        let cache = if trail.origin == Origin::Repeat { Cache::Warm } else { Cache::Cold };
+        Some(Self { basis: Basis::Trail, ..Self::observed(trail.entries?, trail.seconds, cache)? })
     }
 
     /// A typical rate for a filesystem type, with the range that users have reported.
-    pub fn assumed(filesystem: &str) -> Self {
-        let (typical, fastest, slowest) = match filesystem {
+    pub fn assumed(filesystem: &Filesystem) -> Self {
+        let (typical, fastest, slowest) = match &*filesystem.kind {
             "tmpfs" | "ramfs" => (150_000.0, 400_000.0, 50_000.0),
             // The slow end is a cloud disk that has run out of IOPS.
-            "ext2" | "ext3" | "ext4" | "xfs" | "btrfs" | "zfs" | "f2fs" | "overlay" => {
-                (35_000.0, 250_000.0, 400.0)
-            }
+            _ if filesystem.is_local() => (35_000.0, 250_000.0, 400.0),
             _ => (1_000.0, 10_000.0, 40.0),
         };
         let bounds = Bounds { low: typical / fastest, high: typical / slowest };
-        Self { per_second: typical, basis: Basis::Assumed, bounds }
+        Self { per_second: typical, basis: Basis::Assumed, cache: Cache::Cold, bounds }
     }
 
     /// Which of two rates of one volume to keep: the newer, unless only the older was seen at a start.
     pub fn updated(self, newer: Self) -> Self {
         let slower = newer.per_second < self.per_second;
-        if newer.bounds == MEASURED_CACHED && self.bounds == MEASURED && !slower { self } else { newer }
+        if (self.cache, newer.cache) == (Cache::Cold, Cache::Warm) && !slower { self } else { newer }
     }
 
     pub fn basis(self) -> Basis {
@@ -137,14 +162,14 @@ impl ClassRates {
 mod tests {
     use super::*;
 
-    fn rate(per_second: u64, repeat: bool) -> Rate {
-        Rate::observed(per_second, 1.0, repeat).unwrap()
+    fn rate(per_second: u64, cache: Cache) -> Rate {
+        Rate::observed(per_second, 1.0, cache).unwrap()
     }
 
     #[test]
     fn a_forecast_follows_the_count_within_fourfold_bounds() {
-        for repeat in [false, true] {
-            let forecast = rate(1000, repeat).forecast(4000);
+        for cache in [Cache::Cold, Cache::Warm] {
+            let forecast = rate(1000, cache).forecast(4000);
             assert_eq!((forecast.seconds, forecast.basis), (4.0, Basis::Observed));
             assert!(forecast.low_seconds < 4.0 && forecast.high_seconds > 4.0);
             assert!(forecast.high_seconds <= 4.0 * forecast.low_seconds);
@@ -153,15 +178,15 @@ mod tests {
 
     #[test]
     fn a_chown_of_a_few_ticks_gives_no_rate() {
-        assert_eq!(Rate::observed(500, 0.008, false), None);
-        assert_eq!(Rate::observed(3, 2.0, false), None);
+        assert_eq!(Rate::observed(500, 0.008, Cache::Cold), None);
+        assert_eq!(Rate::observed(3, 2.0, Cache::Cold), None);
     }
 
     #[test]
     fn a_fast_repeat_does_not_replace_the_rate_of_a_start() {
-        assert_eq!(rate(1000, false).updated(rate(2000, true)), rate(1000, false));
-        assert_eq!(rate(1000, false).updated(rate(500, true)), rate(500, true));
-        assert_eq!(rate(1000, false).updated(rate(2000, false)), rate(2000, false));
+        assert_eq!(rate(1000, Cache::Cold).updated(rate(2000, Cache::Warm)), rate(1000, Cache::Cold));
+        assert_eq!(rate(1000, Cache::Cold).updated(rate(500, Cache::Warm)), rate(500, Cache::Warm));
+        assert_eq!(rate(1000, Cache::Cold).updated(rate(2000, Cache::Cold)), rate(2000, Cache::Cold));
     }
 
     #[test]
@@ -169,7 +194,7 @@ mod tests {
         let mut class = ClassRates::default();
         assert_eq!(class.median(), None);
         for per_second in [50; 20].into_iter().chain([100, 200, 300, 400, 90_000, 500, 600]) {
-            class.add(rate(per_second, false));
+            class.add(rate(per_second, Cache::Cold));
         }
         let forecast = class.median().unwrap().forecast(600);
         assert_eq!((forecast.seconds, forecast.basis), (2.0, Basis::StorageClass));

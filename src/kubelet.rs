@@ -3,3 +3,4 @@
 pub mod log;
 pub mod ownership;
 pub mod paths;
+pub mod refusal;

@@ -11,6 +11,8 @@ pub mod diagnose;
 
 pub mod tracker;
 
+pub mod report;
+
 pub mod forecast;
 
 pub mod cluster;

@@ -17,6 +17,7 @@ mod stamp;
 mod survey;
 mod task;
 pub mod trail;
+pub mod watch;
 
 pub use census::{Census, Fault, Faults, Landmark, Method};
 pub use control::Control;

@@ -8,8 +8,8 @@ use chownwatch::agent::metrics::{Metrics, Sources};
 use chownwatch::agent::sandbox::Confinement;
 use chownwatch::cluster::workload::Workload;
 use chownwatch::kubelet::ownership::ChangePolicy;
-use chownwatch::time::Time;
-use chownwatch::tracker::report::{NextStart, NodeReport, PodReport, VolumeReport};
+use chownwatch::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
+use chownwatch::time::Steady;
 
 /// The names in backticks in the first column of the reference's tables.
 fn documented(prefixes: &[&str]) -> BTreeSet<&'static str> {
@@ -27,13 +27,14 @@ fn scrape(workload: &str) -> String {
         fs_group: Some(1000),
         policy: ChangePolicy::Always,
         next_start: NextStart::Chown,
+        confirmed: true,
         predicted_seconds: None,
     };
     let volumes = vec![VolumeReport { pods: vec![pod], ..VolumeReport::default() }];
     let report = NodeReport { volumes, ..NodeReport::default() };
     let mut metrics = Metrics::new(Confinement { landlock: true, seccomp: true });
-    metrics.keep_workloads(&report, Time::now());
-    metrics.render(report, Sources { log: Some(true), api: true, volumes: true })
+    metrics.keep_workloads(&report, Steady::now());
+    metrics.render(report, Sources { log: Some(true), api: true, volumes: true, watches: true })
 }
 
 #[test]
@@ -42,6 +43,36 @@ fn the_reference_lists_exactly_the_metrics_and_events_that_exist() {
     let exported = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     assert_eq!(documented(&["chownwatch_", "process_"]), exported.collect());
     assert_eq!(documented(&["Chown"]), Reason::ALL.map(Reason::as_str).into());
+}
+
+#[test]
+fn namesakes_give_one_series_for_the_older_chown_and_the_costlier_volume() {
+    let volume = |uid: &str, seconds: f64| VolumeReport {
+        claim: Some("data".into()),
+        predicted_seconds: Some(seconds),
+        chowns: vec![ChownReport {
+            pod: "db-0".into(),
+            pod_uid: Some(uid.into()),
+            elapsed_seconds: seconds,
+            ..Default::default()
+        }],
+        ..VolumeReport::default()
+    };
+    let report = NodeReport {
+        volumes: vec![volume("a", 2.0), volume("b", 9.0), volume("c", 4.0)],
+        ..Default::default()
+    };
+    let metrics = Metrics::new(Confinement { landlock: true, seccomp: true });
+    let text = metrics.render(report, Sources { log: None, api: true, volumes: true, watches: false });
+    let values = |name| -> Vec<_> {
+        text.lines()
+            .filter(|line| line.starts_with(name))
+            .filter_map(|line| line.rsplit(' ').next())
+            .collect()
+    };
+    assert_eq!(values("chownwatch_chown_elapsed_seconds"), ["9.0"]);
+    assert_eq!(values("chownwatch_volume_predicted_chown_seconds"), ["9.0"]);
+    assert_eq!(values("chownwatch_witness_available{witness=\"watches\""), ["0"]);
 }
 
 #[test]

@@ -28,7 +28,7 @@ tests:
               runbook_url: docs/runbooks.md#chownblockingpod
       - {alertname: ChownBlockingPod, eval_time: 3m}
 
-  - name: a slow forecast fires once for the worst node, and a short or skipped one does not
+  - name: a slow forecast fires once for the worst node, and a short, skipped or unconfirmed one does not
     interval: 1m
     input_series:
       - series: chownwatch_volume_predicted_chown_seconds{namespace="shop", persistentvolumeclaim="data", node="a"}
@@ -39,6 +39,14 @@ tests:
         values: 119x20
       - series: chownwatch_volume_predicted_chown_seconds{namespace="shop", persistentvolumeclaim="fixed", node="a"}
         values: 900x9 0x10
+      - series: chownwatch_volume_predicted_chown_seconds{namespace="shop", persistentvolumeclaim="unseen", node="a"}
+        values: 900x20
+      - series: chownwatch_volume_forecast_confirmed{namespace="shop", persistentvolumeclaim="unseen", node="a"}
+        values: 0x20
+      - series: chownwatch_volume_forecast_confirmed{namespace="shop", persistentvolumeclaim="data", node="a"}
+        values: 0x20
+      - series: chownwatch_volume_forecast_confirmed{namespace="shop", persistentvolumeclaim="data", node="b"}
+        values: 1x20
     alert_rule_test:
       - {alertname: ChownNextRestartSlow, eval_time: 14m}
       - alertname: ChownNextRestartSlow

@@ -7,6 +7,9 @@ groups:
         expr: max by (namespace, persistentvolumeclaim, volume) (chownwatch_volume_entries)
       - record: volume:chownwatch_volume_predicted_chown_seconds:max
         expr: max by (namespace, persistentvolumeclaim, volume) (chownwatch_volume_predicted_chown_seconds)
+      # A forecast that no node has confirmed raises no alert.
+      - record: volume:chownwatch_volume_forecast_confirmed:max
+        expr: max by (namespace, persistentvolumeclaim, volume) (chownwatch_volume_forecast_confirmed)
 
       - alert: ChownBlockingPod
         expr: |
@@ -22,7 +25,9 @@ groups:
           runbook_url: docs/runbooks.md#chownblockingpod
 
       - alert: ChownNextRestartSlow
-        expr: volume:chownwatch_volume_predicted_chown_seconds:max > 120
+        expr: |
+          volume:chownwatch_volume_predicted_chown_seconds:max > 120
+          unless volume:chownwatch_volume_forecast_confirmed:max == 0
         for: 15m
         labels: {"severity":"warning"}
         annotations:
@@ -41,6 +46,7 @@ groups:
             / volume:chownwatch_volume_entries:max
             > 120
           and last_over_time(volume:chownwatch_volume_entries:max[12h] offset 12h)
+          unless volume:chownwatch_volume_forecast_confirmed:max == 0
         for: 6h
         labels: {"severity":"info"}
         annotations:

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -11,16 +11,19 @@ use tokio::sync::mpsc;
 
 use super::events::{self, Outbox};
 use super::follow::{LogEvent, Source};
-use super::metrics::{Metrics, Sources};
+use super::metrics::Metrics;
 use super::mounts::{self, Change};
 use super::sandbox::Confinement;
 use super::schedule::Schedule;
+use super::state::{Shared, State};
 use super::workers::{Done, Workers};
-use super::{Options, clock, http};
+use super::{Options, http};
 use crate::cluster;
+use crate::kubelet::log::Record;
 use crate::kubelet::paths::PodUid;
-use crate::time::Time;
-use crate::tracker::node::{Finished, Notice, Observation, Settings, Tracker};
+use crate::time::{Offset, Steady, Time};
+use crate::tracker::node::{Finished, Notice, Observation, Occasion, Settings, Tracker};
+use crate::volume::watch::{Touch, WalkId, Watches};
 
 /// The least time between two reviews of which events are due.
 const REVIEW_SPACING: f64 = 0.25;
@@ -35,37 +38,10 @@ pub struct Parts {
     pub confinement: Confinement,
 }
 
-/// What the HTTP routes read.
-pub struct State {
-    pub tracker: Tracker,
-    pub metrics: Metrics,
-    has_log: bool,
-    /// The API server refuses the agent's events.
-    pub events_refused: bool,
-}
-
-impl State {
-    pub fn sources(&self, now: Time) -> Sources {
-        Sources {
-            log: self.has_log.then_some(self.tracker.log_up()),
-            api: self.tracker.api_up() && !self.events_refused,
-            volumes: self.tracker.volumes_up(now),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Shared(Arc<Mutex<State>>);
-
-impl Shared {
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().expect("a panic ends the agent")
-    }
-}
-
 enum Input {
-    Mounts(Time, io::Result<Change>),
+    Mounts(io::Result<Change>),
     Log(LogEvent),
+    Touched(WalkId, Touch),
 }
 
 struct Daemon {
@@ -74,10 +50,10 @@ struct Daemon {
     schedule: Schedule,
     outbox: Outbox,
     mounted: mpsc::Sender<PodUid>,
-    reviewed: Time,
+    reviewed: Steady,
     /// Something has been observed since the last review.
     stirred: bool,
-    trimmed: Time,
+    trimmed: Steady,
 }
 
 pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
@@ -89,15 +65,19 @@ pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
         rest: REST.min(options.census_interval),
         has_api: client.is_some(),
     });
-    let metrics = Metrics::new(confinement);
-    let state = State { tracker, metrics, has_log: !source.is_disabled(), events_refused: false };
-    let shared = Shared(Arc::new(Mutex::new(state)));
-    tokio::spawn(http::serve(tokio::net::TcpListener::from_std(listener)?, shared.clone()));
-
     // The channel is bounded, so a burst of log lines waits in the log and not in memory.
     let (from_mounts, mut inputs) = mpsc::channel(256);
-    let from_log = from_mounts.clone();
-    mounts::watch(&pods, move |at, change| _ = from_mounts.blocking_send(Input::Mounts(at, change)))
+    let (from_log, from_watches) = (from_mounts.clone(), from_mounts.clone());
+    let watches = open_watches(options.watch_budget, from_watches);
+    let shared = Shared::new(State {
+        tracker,
+        metrics: Metrics::new(confinement),
+        has_log: !source.is_disabled(),
+        watches: watches.clone(),
+        events_refused: false,
+    });
+    tokio::spawn(http::serve(tokio::net::TcpListener::from_std(listener)?, shared.clone()));
+    mounts::watch(&pods, move |change| _ = from_mounts.blocking_send(Input::Mounts(change)))
         .context("cannot watch the mount table")?;
     source.spawn(move |event| _ = from_log.blocking_send(Input::Log(event)));
 
@@ -114,16 +94,16 @@ pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
     let (from_workers, mut results) = mpsc::unbounded_channel();
     let mut daemon = Daemon {
         shared,
-        workers: Workers::new(&pods, from_workers),
+        workers: Workers::new(&pods, watches, from_workers),
         schedule: Schedule::new(options.census_interval, options.census_budget, fastrand::u64(..)),
         outbox,
         mounted,
-        reviewed: Time::default(),
+        reviewed: Steady::default(),
         stirred: false,
-        trimmed: clock::now(),
+        trimmed: Steady::now(),
     };
     loop {
-        let pause = daemon.act(clock::now());
+        let pause = daemon.act(Steady::now());
         tokio::select! {
             Some(input) = inputs.recv() => {
                 daemon.take(input)?;
@@ -131,37 +111,43 @@ pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
                     daemon.take(input)?;
                 }
             }
-            Some(update) = updates.recv() => daemon.observe(Observation::Cluster(update), clock::now()),
+            Some(update) = updates.recv() => daemon.observe(Observation::Cluster(update)),
             Some(done) = results.recv() => daemon.finish(done),
             () = tokio::time::sleep(pause) => {}
         }
     }
 }
 
+fn open_watches(budget: usize, inputs: mpsc::Sender<Input>) -> Option<Arc<Watches>> {
+    let sink = move |walk, touch| _ = inputs.blocking_send(Input::Touched(walk, touch));
+    let warn =
+        |error: &io::Error| tracing::warn!(%error, "no inotify: a chown that sets no ctime will not be seen");
+    (budget > 0).then(|| Watches::new(budget, sink))?.inspect_err(warn).ok()
+}
+
 impl Daemon {
-    fn observe(&mut self, observation: Observation, at: Time) {
+    fn observe(&mut self, observation: Observation) {
         self.stirred = true;
-        self.shared.lock().tracker.observe(observation, at);
+        self.shared.lock().tracker.observe(observation, Steady::now());
     }
 
     fn take(&mut self, input: Input) -> anyhow::Result<()> {
-        let mut at = clock::now();
         let observation = match input {
-            Input::Mounts(when, change) => {
-                at = when;
-                match change.context("cannot read the mount table")? {
-                    Change::MarkerWritten(key) => Observation::MarkerWritten(key),
-                    Change::Table(volumes, table) => {
-                        self.workers.table = table;
-                        // Only a hint: a look-up that misses it is retried anyway.
-                        volumes.iter().for_each(|volume| _ = self.mounted.try_send(volume.key.pod.clone()));
-                        Observation::Mounts(volumes)
+            Input::Mounts(change) => match change.context("cannot read the mount table")? {
+                Change::MarkerWritten(key) => Observation::MarkerWritten(key),
+                Change::Table((volumes, table), when) => {
+                    self.workers.table = table;
+                    // Only a hint: a look-up that misses it is retried anyway.
+                    let tracker = &self.shared.lock().tracker;
+                    for new in volumes.iter().filter(|volume| !tracker.is_mounted(&volume.key)) {
+                        let _ = self.mounted.try_send(new.key.pod.clone());
                     }
+                    Observation::Mounts(volumes, when)
                 }
-            }
-            Input::Log(LogEvent::Record(mut record)) => {
-                record.time = record.time - clock::ahead();
-                Observation::Log(record)
+            },
+            Input::Touched(walk, touch) => Observation::Touched(walk, touch),
+            Input::Log(LogEvent::Record(Record { time, line })) => {
+                Observation::Log(Record { time: Offset::now().steady(time), line })
             }
             Input::Log(LogEvent::Up) => {
                 tracing::info!("following the kubelet's log");
@@ -172,14 +158,15 @@ impl Daemon {
                 Observation::LogUp(false)
             }
         };
-        self.observe(observation, at);
+        self.observe(observation);
         Ok(())
     }
 
     fn finish(&mut self, done: Done) {
-        let now = clock::now();
-        for observation in self.workers.retire(&done).into_iter().chain(done.observation) {
-            self.observe(observation, now);
+        let now = Steady::now();
+        self.workers.retire(&done);
+        if let Some(observation) = done.observation {
+            self.observe(observation);
         }
         if let Some((volume, outcome, reads)) = done.job {
             self.schedule.finished(&volume, outcome, reads, now);
@@ -187,15 +174,20 @@ impl Daemon {
     }
 
     /// Does what is due, and returns how long it may be until more is.
-    fn act(&mut self, now: Time) -> Duration {
-        let State { tracker, metrics, .. } = &mut *self.shared.lock();
-        for hung in self.workers.supervise(now, |key| tracker.is_leaving(key)) {
-            tracker.observe(hung, now);
+    fn act(&mut self, now: Steady) -> Duration {
+        let State { tracker, metrics, watches, .. } = &mut *self.shared.lock();
+        for health in self.workers.supervise(now, |key| tracker.is_leaving(key)) {
+            tracker.observe(health, now);
+            self.stirred = true;
         }
         for probe in tracker.probes(now) {
             self.workers.probe(probe);
         }
-        let (jobs, next_job) = self.schedule.jobs(tracker.needs(now), now);
+        if let Some(watches) = watches {
+            let followed = tracker.followed();
+            watches.retain(|walk| followed.contains(&walk));
+        }
+        let (jobs, next_job) = self.schedule.jobs(tracker.requests(now), now);
         for job in jobs {
             self.workers.start(job);
         }
@@ -203,27 +195,30 @@ impl Daemon {
             metrics.record(&notice, now);
             if let Notice::Chown(finished) = notice {
                 log_chown(&finished);
-                self.outbox.post(events::on_finish(&finished, tracker.slow_threshold()), now, metrics);
+                let draft = events::on_finish(&finished, tracker.slow_threshold());
+                if draft.is_some_and(|draft| !self.outbox.post_once(draft, now)) {
+                    metrics.count_event("dropped");
+                }
             }
         }
         if now - self.reviewed >= if self.stirred { REVIEW_SPACING } else { 1.0 } {
             (self.reviewed, self.stirred) = (now, false);
             let report = tracker.report(now);
-            let due = events::standing(&report, now + clock::ahead(), |uid| tracker.pod_created(uid));
-            self.outbox.post(due, now, metrics);
+            let due = events::standing(&report, Time::now(), |uid| tracker.pod_created(uid));
+            self.outbox.post_standing(due, now);
             metrics.keep_workloads(&report, now);
         }
         if now - self.trimmed > 10.0 && self.workers.is_idle() {
             self.trimmed = now;
             release_memory();
         }
-        let review = if self.stirred { self.reviewed + REVIEW_SPACING } else { Time::MAX };
-        let supervision = if self.workers.is_idle() { Time::MAX } else { now + 1.0 };
+        let review = if self.stirred { self.reviewed + REVIEW_SPACING } else { Steady::MAX };
+        let supervision = if self.workers.is_idle() { Steady::MAX } else { now + 1.0 };
         Duration::from_secs_f64(tracker.next_due(now).min(next_job).min(review).min(supervision).since(now))
     }
 }
 
-fn log_chown(Finished { key, ended, volume, pod, .. }: &Finished) {
+fn log_chown(Finished { key, occasion, ended, volume, pod, .. }: &Finished) {
     tracing::info!(
         namespace = volume.as_ref().map(|volume| &volume.namespace),
         pod = pod.as_ref().map(|pod| &pod.name),
@@ -235,7 +230,7 @@ fn log_chown(Finished { key, ended, volume, pod, .. }: &Finished) {
         seconds = ended.seconds,
         evidence = ended.evidence.as_str(),
         ending = ended.ending.as_str(),
-        repeat = ended.repeat,
+        repeat = *occasion == Occasion::Repeat,
         "chown ended"
     );
 }

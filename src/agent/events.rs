@@ -8,16 +8,17 @@ mod outbox;
 mod tests;
 mod wording;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::fmt::Display;
 
 pub(super) use outbox::{Outbox, send};
+use ring::digest::{SHA256, digest};
 
 use crate::kubelet::paths::PodUid;
+use crate::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
 use crate::text::clipped;
 use crate::time::Time;
-use crate::tracker::attempt::Ending;
-use crate::tracker::node::Finished;
-use crate::tracker::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
+use crate::tracker::node::{Finished, Occasion};
+use crate::tracker::walk::Ending;
 
 /// Events expire after an hour, so a warning that still holds is raised again this often.
 const RENEWAL: f64 = 3000.0;
@@ -99,14 +100,15 @@ impl Draft {
         volume: &VolumeReport,
         regarding: Subject,
         reason: Reason,
-        occasion: impl Hash,
+        occasion: impl Display,
         note: String,
     ) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (&regarding.uid, &volume.volume, reason.as_str(), occasion).hash(&mut hasher);
+        // Every release must come to the same name, which the standard library's hashers do not promise.
+        let about = format!("{}\n{}\n{}\n{occasion}", regarding.uid, volume.volume, reason.as_str());
+        let hash = *digest(&SHA256, about.as_bytes()).as_ref().first_chunk().expect("it has 32 bytes");
         let related = Subject::claim(volume).filter(|claim| *claim != regarding);
         Self {
-            id: hasher.finish(),
+            id: u64::from_be_bytes(hash),
             namespace: volume.namespace.clone(),
             reason,
             warning: true,
@@ -126,8 +128,8 @@ fn period(time: Time, since: Time) -> u64 {
 }
 
 /// What tells one chown's events from another's. Repeats can come every minute, so they share theirs.
-fn occasion_of(id: Time, repeat: bool) -> (bool, i64) {
-    (repeat, if repeat { period(id, Time::default()) as i64 } else { id.nanos() })
+fn occasion_of(id: Time, repeat: bool) -> String {
+    if repeat { format!("repeat {}", period(id, Time::default())) } else { format!("start {}", id.nanos()) }
 }
 
 /// Rises at 15 s, 30 s, 1 min and so on, and from 32 min on every 32 min.
@@ -148,8 +150,12 @@ pub fn standing(report: &NodeReport, wall: Time, created: impl Fn(&PodUid) -> Op
         if !volume.chowns.is_empty() {
             continue;
         }
-        let is_slow =
-            |pod: &&PodReport| pod.predicted_seconds.is_some_and(|it| it >= report.slow_threshold_seconds);
+        // A chown that is forecast without proof is no cause for a warning.
+        let is_slow = |pod: &PodReport| {
+            pod.confirmed
+                && pod.next_start.chowns()
+                && pod.predicted_seconds >= Some(report.slow_threshold_seconds)
+        };
         for (pod, created) in volume.pods.iter().filter_map(|pod| Some((pod, created(&pod.uid)?))) {
             let mut raise = |reason, note| {
                 drafts.push(Draft::new(
@@ -160,17 +166,17 @@ pub fn standing(report: &NodeReport, wall: Time, created: impl Fn(&PodUid) -> Op
                     note,
                 ));
             };
-            if is_slow(&pod) && pod.next_start.chowns() {
+            if is_slow(pod) {
                 raise(Reason::PredictedSlow, wording::predicted(volume, pod));
             }
-            if pod.next_start == NextStart::RootMismatch {
+            if pod.next_start == NextStart::RootMismatch && pod.confirmed {
                 raise(Reason::PolicyIneffective, wording::ineffective(volume, pod));
             }
             if let Some(rival) = volume.rival_of(pod) {
                 raise(Reason::GroupClash, wording::clash(volume, pod, rival));
             }
         }
-        let worst = volume.pods.iter().find(|pod| is_slow(pod) && pod.next_start.chowns());
+        let worst = volume.pods.iter().find(|pod| is_slow(pod));
         if let Some((pod, claim)) = worst.zip(Subject::claim(volume)) {
             // Every node that mounts the claim picks the same name, so it gets one event.
             let (occasion, note) = (period(wall, Time::default()), wording::predicted(volume, pod));
@@ -185,7 +191,8 @@ pub fn standing(report: &NodeReport, wall: Time, created: impl Fn(&PodUid) -> Op
 fn in_progress(volume: &VolumeReport, chown: &ChownReport) -> Vec<Draft> {
     let ready = chown.slow && (chown.progress_ratio.is_some() || chown.elapsed_seconds >= PROGRESS_PATIENCE);
     let Some(uid) = chown.pod_uid.as_ref().filter(|_| ready) else { return Vec::new() };
-    let occasion = (occasion_of(chown.id, chown.repeat), step(chown.elapsed_seconds), chown.pod_deleted);
+    let (which, step) = (occasion_of(chown.id, chown.repeat), step(chown.elapsed_seconds));
+    let occasion = &format!("{which}, step {step}, deleted {}, stalled {}", chown.pod_deleted, chown.stalled);
     let draft = |pod, note| Draft::new(volume, pod, Reason::InProgress, occasion, note);
     let owner = volume.pods.iter().find(|pod| pod.uid == *uid);
     let own = owner.map(|pod| draft(Subject::pod(&pod.name, uid), wording::in_progress(volume, pod, chown)));
@@ -198,21 +205,22 @@ fn in_progress(volume: &VolumeReport, chown: &ChownReport) -> Vec<Draft> {
 /// The event for a chown that has ended.
 pub fn on_finish(finished: &Finished, slow_threshold: f64) -> Option<Draft> {
     let (ended, volume, pod) = (&finished.ended, finished.volume.as_ref()?, finished.pod.as_ref()?);
+    let repeat = finished.occasion == Occasion::Repeat;
     let (reason, note) = match ended.ending {
         Ending::Completed if ended.seconds < LEAST_SECONDS.min(slow_threshold) => return None,
-        Ending::Completed => (Reason::Completed, wording::completed(volume, pod, ended)),
+        Ending::Completed => (Reason::Completed, wording::completed(volume, pod, ended, finished.occasion)),
         Ending::Aborted => (Reason::Aborted, wording::aborted(volume, ended, finished.retries)),
-        Ending::Refused => (Reason::Refused, wording::refused(volume, pod, ended)),
+        Ending::Refused(refusal) => (Reason::Refused, wording::refused(volume, pod, ended, refusal)),
     };
     let draft = Draft::new(
         volume,
         Subject::pod(&pod.name, &pod.uid),
         reason,
-        occasion_of(ended.id, ended.repeat),
+        occasion_of(finished.name, repeat),
         note,
     );
     Some(Draft {
-        warning: reason != Reason::Completed || (ended.seconds >= slow_threshold && !ended.repeat),
+        warning: reason != Reason::Completed || (ended.seconds >= slow_threshold && !repeat),
         ..draft
     })
 }

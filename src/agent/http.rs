@@ -13,8 +13,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
-use super::clock;
-use super::daemon::Shared;
+use super::state::Shared;
+use crate::time::Steady;
 
 /// Past this many, the oldest connection is closed, so idle clients cannot lock a scrape out.
 const MOST_CONNECTIONS: usize = 32;
@@ -50,7 +50,7 @@ pub async fn serve(listener: TcpListener, shared: Shared) {
 }
 
 fn respond(shared: &Shared, method: &Method, path: &str) -> Response<Full<Bytes>> {
-    let (state, now) = (shared.lock(), clock::now());
+    let (state, now) = (shared.lock(), Steady::now());
     let (status, content_type, body): (_, _, Bytes) = match path {
         _ if method != Method::GET && method != Method::HEAD => {
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET is served\n".into())

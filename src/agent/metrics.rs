@@ -16,10 +16,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::sandbox::Confinement;
 use crate::cluster::workload::Workload;
-use crate::time::Time;
-use crate::tracker::attempt::Ending;
-use crate::tracker::node::Notice;
-use crate::tracker::report::{Evidence, NodeReport, PodReport};
+use crate::report::{Evidence, NodeReport, PodReport};
+use crate::time::Steady;
+use crate::tracker::node::{Notice, Occasion};
+use crate::tracker::walk::Ending;
 
 const BUCKETS: [f64; 16] = [
     0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0, 21_600.0,
@@ -35,6 +35,7 @@ pub struct Sources {
     pub log: Option<bool>,
     pub api: bool,
     pub volumes: bool,
+    pub watches: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EncodeLabelSet)]
@@ -51,7 +52,7 @@ pub struct Metrics {
     chowns: Family<Label<String>, Histogram>,
     setups: Family<Label, Histogram>,
     /// The seconds that each workload has lost, and when it last had a pod.
-    lost: BTreeMap<WorkloadLabels, (f64, Time)>,
+    lost: BTreeMap<WorkloadLabels, (f64, Steady)>,
     events: Family<Label, Counter>,
 }
 
@@ -75,7 +76,7 @@ impl Metrics {
         metrics
     }
 
-    pub fn record(&mut self, notice: &Notice, now: Time) {
+    pub fn record(&mut self, notice: &Notice, now: Steady) {
         match notice {
             Notice::Setup(phases) => {
                 let phases = [
@@ -98,7 +99,9 @@ impl Metrics {
                     let class = volume.and_then(|volume| volume.storage_class.clone()).unwrap_or_default();
                     self.chowns.get_or_create(&[("storage_class", class)]).observe(ended.seconds);
                 }
-                if let Some((volume, pod)) = volume.zip(finished.pod.as_ref()).filter(|_| !ended.repeat) {
+                if let Some((volume, pod)) =
+                    volume.zip(finished.pod.as_ref()).filter(|_| finished.occasion == Occasion::Start)
+                {
                     self.charge(&volume.namespace, pod, ended.seconds, now);
                 }
             }
@@ -110,7 +113,7 @@ impl Metrics {
     }
 
     /// Starts the series that a chown may add to at 0, and drops those of workloads long gone.
-    pub fn keep_workloads(&mut self, report: &NodeReport, now: Time) {
+    pub fn keep_workloads(&mut self, report: &NodeReport, now: Steady) {
         for volume in &report.volumes {
             for pod in volume.pods.iter().filter(|pod| pod.fs_group.is_some()) {
                 self.charge(&volume.namespace, pod, 0.0, now);
@@ -121,7 +124,7 @@ impl Metrics {
         self.lost.retain(|_, (_, seen)| now - *seen < WORKLOAD_LIFE);
     }
 
-    fn charge(&mut self, namespace: &str, pod: &PodReport, seconds: f64, now: Time) {
+    fn charge(&mut self, namespace: &str, pod: &PodReport, seconds: f64, now: Steady) {
         let Workload { kind, name, .. } = pod.workload.clone();
         let labels = WorkloadLabels { namespace: namespace.into(), workload_kind: kind, workload: name };
         let (lost, seen) = self.lost.entry(labels).or_default();
@@ -146,6 +149,16 @@ impl Metrics {
         ours.register("events", "Kubernetes events by what became of them", self.events.clone());
         let up = [("log", sources.log), ("api", Some(sources.api)), ("volumes", Some(sources.volumes))];
         ours.register("source_up", "Whether a source of evidence can be read", flags("source", up));
+        let witnesses = [
+            ("stamps", Some(sources.volumes)),
+            ("watches", Some(sources.watches)),
+            ("log", sources.log.or(Some(false))),
+        ];
+        ours.register(
+            "witness_available",
+            "Whether the agent has a witness of chowns",
+            flags("witness", witnesses),
+        );
         let layers =
             [("landlock", Some(self.confinement.landlock)), ("seccomp", Some(self.confinement.seccomp))];
         ours.register("sandbox_active", "Whether a layer of the sandbox is in force", flags("layer", layers));

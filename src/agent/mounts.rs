@@ -10,21 +10,27 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::clock;
 use crate::kubelet::paths::{SetupKey, VolumePath};
-use crate::time::Time;
+use crate::time::{Steady, TICK, Window};
 use crate::volume::{Mount, mounts};
 
 /// The least time between two readings of the table, which changes dozens of times for each pod.
 const SPACING: Duration = Duration::from_millis(10);
+/// A change to the table carries no time. Waking this often places it, and shows when the agent was kept from
+/// running. That is done for [`EXPECTING`] seconds after a sign that pods are starting.
+const HEARTBEAT: Timespec = Timespec { tv_sec: 0, tv_nsec: 30_000_000 };
+const EXPECTING: f64 = 60.0;
+
+/// The pods' volumes, and the mounts that they and anything nested in them are.
+type Table = (Vec<VolumePath>, Arc<[Mount]>);
 
 pub enum Change {
-    /// The pods' volumes, and the mounts that they and anything nested in them are.
-    Table(Vec<VolumePath>, Arc<[Mount]>),
+    /// With the window in which it changed.
+    Table(Table, Window),
     MarkerWritten(SetupKey),
 }
 
@@ -37,41 +43,54 @@ struct Watcher {
     known: Option<Arc<[Mount]>>,
 }
 
-/// Reports the table as it is, then each change with its time, on a thread of its own.
-pub fn watch(pods: &Path, mut sink: impl FnMut(Time, io::Result<Change>) + Send + 'static) -> io::Result<()> {
+/// Reports the table as it is, then each change, on a thread of its own.
+pub fn watch(pods: &Path, mut sink: impl FnMut(io::Result<Change>) + Send + 'static) -> io::Result<()> {
     let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).inspect_err(
         |error| tracing::warn!(%error, "no inotify: a repeated chown may be noticed a minute late"),
     );
+    if let Ok(inotify) = &inotify {
+        // Without this watch a mount is only placed less closely.
+        let _ = inotify::add_watch(inotify, pods, WatchFlags::CREATE);
+    }
     let table = File::open(mounts::TABLE)?;
     let mut watcher =
         Watcher { pods: pods.into(), table, inotify: inotify.ok(), markers: HashMap::new(), known: None };
     thread::Builder::new().name("mounts".into()).spawn(move || {
-        let Err(error) = watcher.run(&mut |at, change| sink(at, Ok(change)));
-        sink(clock::now(), Err(error));
+        let Err(error) = watcher.run(&mut |change| sink(Ok(change)));
+        sink(Err(error));
     })?;
     Ok(())
 }
 
 impl Watcher {
-    fn run(&mut self, sink: &mut dyn FnMut(Time, Change)) -> io::Result<std::convert::Infallible> {
-        let mut changed = true;
+    fn run(&mut self, sink: &mut dyn FnMut(Change)) -> io::Result<std::convert::Infallible> {
+        let (mut changed, mut unchanged_at, mut expecting_until) = (true, Steady::now(), Steady::default());
         loop {
-            let woke = clock::now();
+            let woke = Steady::now();
             if changed {
-                if let Some(change) = self.read_table()? {
-                    sink(woke, change);
+                let (is_first, from) = (self.known.is_none(), std::mem::replace(&mut unchanged_at, woke));
+                if let Some(table) = self.read_table()? {
+                    // File times lag by up to a tick, and are compared with this window.
+                    sink(Change::Table(table, Window::new(from - TICK, Steady::now())));
+                    expecting_until = if is_first { expecting_until } else { woke + EXPECTING };
                 }
                 thread::sleep(SPACING);
             }
-            for key in self.written_markers() {
-                sink(woke, Change::MarkerWritten(key));
+            if let Some(written) = self.written_markers() {
+                written.into_iter().for_each(|key| sink(Change::MarkerWritten(key)));
+                expecting_until = woke + EXPECTING;
             }
             let mut fds = vec![PollFd::new(&self.table, PollFlags::PRI)];
             fds.extend(self.inotify.iter().map(|inotify| PollFd::new(inotify, PollFlags::IN)));
-            changed = match poll(&mut fds, None) {
+            let polled = Steady::now();
+            let ready = poll(&mut fds, (woke < expecting_until).then_some(&HEARTBEAT));
+            changed = match ready {
                 Err(Errno::INTR) => true,
                 result => result.map(|_| !fds[0].revents().is_empty())?,
             };
+            if !changed {
+                unchanged_at = if ready == Ok(0) { polled + HEARTBEAT.tv_nsec as f64 / 1e9 } else { polled };
+            }
         }
     }
 
@@ -96,7 +115,7 @@ impl Watcher {
             .then_some((volume, rest.is_empty()))
     }
 
-    fn read_table(&mut self) -> io::Result<Option<Change>> {
+    fn read_table(&mut self) -> io::Result<Option<Table>> {
         let mut table = self.volume_mounts()?;
         // Before Linux 5.8 a reading skips lines when others are removed meanwhile, so a loss is checked.
         if self.known.as_ref().is_some_and(|known| known.iter().any(|mount| !table.contains(mount))) {
@@ -110,7 +129,7 @@ impl Watcher {
         let roots = table.iter().filter_map(|mount| self.locate(mount)).filter(|(_, is_root)| *is_root);
         let volumes: Vec<_> = roots.map(|(volume, _)| volume).collect();
         self.watch_markers(&volumes);
-        Ok(Some(Change::Table(volumes, self.known.insert(table.into()).clone())))
+        Ok(Some((volumes, self.known.insert(table.into()).clone())))
     }
 
     /// The watches are on the kubelet's own directories, not on the volumes, and hold nothing open.
@@ -136,15 +155,15 @@ impl Watcher {
         }
     }
 
-    fn written_markers(&self) -> Vec<SetupKey> {
-        let Some(inotify) = &self.inotify else { return Vec::new() };
+    /// The markers that have been written. `None` if nothing has happened, not even a new pod.
+    fn written_markers(&self) -> Option<Vec<SetupKey>> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut events = inotify::Reader::new(inotify, &mut buffer);
-        let mut written = Vec::new();
+        let mut events = inotify::Reader::new(self.inotify.as_ref()?, &mut buffer);
+        let mut written = None;
         while let Ok(event) = events.next() {
             let lost = event.events().contains(ReadFlags::QUEUE_OVERFLOW);
             let hit = self.markers.iter().filter(|(_, watch)| lost || **watch == event.wd());
-            written.extend(hit.map(|(key, _)| key.clone()));
+            written.get_or_insert_with(Vec::new).extend(hit.map(|(key, _)| key.clone()));
         }
         written
     }

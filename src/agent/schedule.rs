@@ -1,4 +1,4 @@
-//! When each volume is counted, and how fast. Pure: needs and time in, jobs out.
+//! When each volume is counted, and how fast. Pure: requests and time in, jobs out.
 //!
 //! A census runs in slices, between which it holds nothing open. Periodic ones share a budget of
 //! directory reads. One that a running chown is waiting for is not held back, since the chown makes
@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::kubelet::paths::VolumePath;
-use crate::time::Time;
-use crate::tracker::node::{Need, VolumeId};
+use crate::time::Steady;
+use crate::tracker::node::{Need, Request, VolumeId};
 use crate::volume::{Census, Survey};
 
 const SLICE_READS: u64 = 250;
@@ -32,7 +32,7 @@ pub struct Job {
     pub volume: VolumeId,
     pub via: VolumePath,
     /// When the census or sample began, which for a census may be many slices ago.
-    pub began: Time,
+    pub began: Steady,
     pub max_threads: usize,
     pub work: Work,
 }
@@ -56,7 +56,7 @@ pub struct Schedule {
     /// Reads a second.
     budget: f64,
     /// When the budget has room again.
-    ready: Time,
+    ready: Steady,
     plans: BTreeMap<VolumeId, Plan>,
     random: fastrand::Rng,
 }
@@ -64,17 +64,17 @@ pub struct Schedule {
 #[derive(Default)]
 struct Plan {
     /// When the next periodic census is to begin.
-    due: Time,
+    due: Steady,
     /// The volume's own pace allows no periodic job before this.
-    paced: Time,
+    paced: Steady,
     /// Nor any job before this.
-    retry: Time,
+    retry: Steady,
     /// The census under way: where it stands (unless a job has it), when it began, and its reads so far.
     survey: Option<Box<Survey>>,
-    began: Time,
+    began: Steady,
     reads: u64,
     job: Option<Running>,
-    needed: Time,
+    needed: Steady,
 }
 
 #[derive(Clone, Copy)]
@@ -88,24 +88,25 @@ struct Running {
 impl Schedule {
     pub fn new(interval: f64, budget: u32, seed: u64) -> Self {
         let random = fastrand::Rng::with_seed(seed);
-        Self { interval, budget: budget.into(), ready: Time::default(), plans: BTreeMap::new(), random }
+        Self { interval, budget: budget.into(), ready: Steady::default(), plans: BTreeMap::new(), random }
     }
 
     /// The jobs to start now, and when there may be another.
-    pub fn jobs(&mut self, mut needs: Vec<Need<'_>>, now: Time) -> (Vec<Job>, Time) {
-        for need in &needs {
-            if !self.plans.contains_key(need.id) {
-                self.plans.insert(need.id.clone(), Plan::default());
+    pub fn jobs(&mut self, mut requests: Vec<Request<'_>>, now: Steady) -> (Vec<Job>, Steady) {
+        for request in &requests {
+            if !self.plans.contains_key(request.id) {
+                self.plans.insert(request.id.clone(), Plan::default());
             }
-            self.plans.get_mut(need.id).expect("just made").needed = now;
+            self.plans.get_mut(request.id).expect("just made").needed = now;
         }
         self.plans.retain(|_, plan| plan.job.is_some() || now - plan.needed < KEPT);
         // The longest wait goes first, so that a large volume does not starve the others.
-        needs.sort_by_key(|need| (need.sample.is_none(), self.plans[need.id].paced));
-        let (mut jobs, mut wake) = (Vec::new(), Time::MAX);
-        for need in needs {
-            match self.earliest(&need) {
-                Some(earliest) if earliest <= now => jobs.push(self.start(&need, now)),
+        requests
+            .sort_by_key(|request| (!matches!(request.need, Need::Sample(_)), self.plans[request.id].paced));
+        let (mut jobs, mut wake) = (Vec::new(), Steady::MAX);
+        for request in requests {
+            match self.earliest(&request) {
+                Some(earliest) if earliest <= now => jobs.push(self.start(&request, now)),
                 Some(earliest) => wake = wake.min(earliest),
                 None => {}
             }
@@ -113,42 +114,47 @@ impl Schedule {
         (jobs, wake)
     }
 
-    fn earliest(&self, need: &Need<'_>) -> Option<Time> {
-        let plan = self.plans.get(need.id).filter(|plan| plan.job.is_none())?;
-        let periodic = if need.urgent.is_some() {
-            Time::default()
-        } else if need.sample.is_some() {
-            self.ready
-        } else if need.periodic {
-            let due = if plan.survey.is_some() || !need.counted { Time::default() } else { plan.due };
-            due.max(plan.paced).max(self.ready)
-        } else {
-            return None;
+    /// `None` while the volume has a job.
+    fn earliest(&self, request: &Request<'_>) -> Option<Steady> {
+        let plan = self.plans.get(request.id).filter(|plan| plan.job.is_none())?;
+        let earliest = match request.need {
+            Need::CountNow { .. } => Steady::default(),
+            Need::Sample(_) => self.ready,
+            Need::Recount if plan.survey.is_none() => plan.due.max(plan.paced).max(self.ready),
+            Need::FirstCount | Need::Recount => plan.paced.max(self.ready),
         };
-        Some(periodic.max(plan.retry))
+        Some(earliest.max(plan.retry))
     }
 
-    fn start(&mut self, need: &Need<'_>, now: Time) -> Job {
-        let plan = self.plans.get_mut(need.id).expect("needed volumes have plans");
-        let reserved = if need.urgent.is_some() { 0 } else { SLICE_READS.min(self.budget as u64).max(1) };
-        let share = if need.fs_group.is_some() { SHARED_CHOWNED_SHARE } else { SHARED_SHARE };
-        plan.job = Some(Running { reserved, shared_pace: need.shared.then_some(self.budget * share) });
+    fn start(&mut self, request: &Request<'_>, now: Steady) -> Job {
+        let plan = self.plans.get_mut(request.id).expect("requested volumes have plans");
+        let (reserved, max_threads) = match request.need {
+            Need::CountNow { .. } => (0, URGENT_THREADS),
+            _ => (SLICE_READS.min(self.budget as u64).max(1), PERIODIC_THREADS),
+        };
+        let share = if request.fs_group.is_some() { SHARED_CHOWNED_SHARE } else { SHARED_SHARE };
+        plan.job = Some(Running { reserved, shared_pace: request.shared.then_some(self.budget * share) });
         self.ready = self.ready.max(now) + reserved as f64 / self.budget;
-        let max_threads = if reserved > 0 { PERIODIC_THREADS } else { URGENT_THREADS };
-        let job =
-            |began, work| Job { volume: need.id.clone(), via: need.via.clone(), began, max_threads, work };
-        if let Some(census) = need.sample.filter(|_| need.urgent.is_none()) {
-            return job(now, Work::Sample(census.clone(), need.fs_group));
+        let job = |began, work| Job {
+            volume: request.id.clone(),
+            via: request.via.clone(),
+            began,
+            max_threads,
+            work,
+        };
+        match request.need {
+            Need::Sample(census) => return job(now, Work::Sample(census.clone(), request.fs_group)),
+            Need::CountNow { after } if plan.began < after => plan.survey = None,
+            _ => {}
         }
-        let survey = plan.survey.take().filter(|_| need.urgent.is_none_or(|after| plan.began >= after));
-        let survey = survey.unwrap_or_else(|| {
+        let survey = plan.survey.take().unwrap_or_else(|| {
             (plan.began, plan.reads) = (now, 0);
             Box::new(Survey::new())
         });
         job(plan.began, Work::Count(survey, (reserved > 0).then_some(reserved)))
     }
 
-    pub fn finished(&mut self, volume: &VolumeId, outcome: Outcome, reads: u64, now: Time) {
+    pub fn finished(&mut self, volume: &VolumeId, outcome: Outcome, reads: u64, now: Steady) {
         let Some(plan) = self.plans.get_mut(volume) else { return };
         let Some(Running { reserved, shared_pace }) = plan.job.take() else { return };
         plan.reads += reads;
@@ -187,19 +193,20 @@ mod tests {
         let ids: Vec<_> = (0..costs.len()).map(|n| VolumeId(n.to_string(), None)).collect();
         let (via, _) = VolumePath::parse("u/volumes/kubernetes.io~fc/v").unwrap();
         let mut schedule = Schedule::new(600.0, 500, seed);
-        let start = Time::from_parts(1_800_000_000, 0);
+        let start = Steady::from_parts(1_800_000_000, 0);
         let (mut now, mut left, mut counted, mut log) =
             (start, costs.to_vec(), vec![false; costs.len()], Vec::new());
         while now - start < seconds {
-            let need = |(id, &counted): (_, &bool)| Need {
+            let need = |(id, &counted): (_, &bool)| Request {
                 id,
                 via: &via,
                 shared,
                 fs_group: None,
-                urgent: (urgent && !counted).then_some(start),
-                periodic: true,
-                counted,
-                sample: None,
+                need: match (counted, urgent) {
+                    (true, _) => Need::Recount,
+                    (false, true) => Need::CountNow { after: start },
+                    (false, false) => Need::FirstCount,
+                },
             };
             let (jobs, wake) = schedule.jobs(ids.iter().zip(&counted).map(need).collect(), now);
             now = if jobs.is_empty() { wake.min(now + 30.0) } else { now + 0.01 };

@@ -38,6 +38,9 @@ pub struct Args {
     /// Directory reads a second for all periodic censuses together
     #[arg(long, value_name = "READS", default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..))]
     census_budget: u32,
+    /// The most directories to watch with inotify while volumes are being set up; 0 for none
+    #[arg(long, value_name = "WATCHES", default_value_t = 2048)]
+    watch_budget: usize,
     /// Kubeconfig file [default: $KUBECONFIG, else ~/.kube/config, else the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -89,6 +92,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
         slow_threshold: args.slow_threshold,
         census_interval: args.census_interval,
         census_budget: args.census_budget,
+        watch_budget: args.watch_budget,
         log: args.log,
     }))?;
     Ok(Status::Fine)

@@ -13,7 +13,7 @@ use crate::cluster::agents::{self, Answers};
 use crate::cluster::inventory;
 use crate::diagnose::audit::{self, Report, Target};
 
-use crate::tracker::report::NodeReport;
+use crate::report::NodeReport;
 
 /// List the workloads that pay for fsGroup, with the fix for each
 ///

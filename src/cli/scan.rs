@@ -100,7 +100,7 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
     let traversed = census.method == Method::Traversal;
     let trail = traversed.then(|| trail::recover_at(&args.path, root, &census, args.fs_group, control));
     let rate = trail.flatten().as_ref().and_then(Rate::from_trail);
-    let forecast = rate.unwrap_or_else(|| Rate::assumed(&filesystem.kind)).forecast(census.entries);
+    let forecast = rate.unwrap_or_else(|| Rate::assumed(&filesystem)).forecast(census.entries);
 
     let ownership = root.stamp(Path::new(""))?.ownership;
     let mismatches = args.fs_group.map(|fs_group| ownership.root_mismatches(fs_group));

@@ -14,7 +14,7 @@ use super::agent::seconds;
 use super::cluster::{ClusterArgs, block_on};
 use super::output::{Format, Output, to_stdout};
 use crate::cluster::agents::{self, Agent, Answers, Silent};
-use crate::tracker::report::{NodeReport, VolumeReport};
+use crate::report::{NodeReport, VolumeReport};
 
 /// How long `--watch` trusts its list of agents while all of them answer.
 const REDISCOVERY: Duration = Duration::from_secs(30);

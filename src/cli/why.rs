@@ -15,8 +15,8 @@ use crate::cluster::snapshot::controller::Kind;
 use crate::cluster::snapshot::target::Target;
 use crate::cluster::snapshot::{Reader, Snapshot, Unchecked};
 use crate::diagnose::why::{self, Code, Context, Diagnosis};
+use crate::report::NodeReport;
 use crate::time::Time;
-use crate::tracker::report::NodeReport;
 
 /// Report everything that keeps a pod from Ready
 ///

@@ -20,7 +20,7 @@ pub use self::finding::{Action, Certainty, Chown, Finding, Report, Step, Volume}
 pub use self::layer::Target;
 pub use self::rollout::Rollout;
 use crate::cluster::inventory::Inventory;
-use crate::tracker::report::VolumeReport;
+use crate::report::VolumeReport;
 
 /// The live workloads of `inventory`, costliest first.
 pub fn cluster(inventory: &Inventory, reports: &[VolumeReport], target: Target) -> Report {

@@ -35,9 +35,9 @@ use crate::cluster::snapshot::controller::{Controller, Kind};
 use crate::cluster::snapshot::pod::Pod;
 use crate::cluster::snapshot::target::Target;
 use crate::cluster::snapshot::{Snapshot, Unchecked};
+use crate::report::NodeReport;
 use crate::text::counted;
 use crate::time::Time;
-use crate::tracker::report::NodeReport;
 
 /// What the rules are given.
 #[derive(Clone, Copy)]

@@ -16,8 +16,11 @@ mod search;
 pub use flood::Coalescer;
 pub use parser::{Origin, Parsed, Parser};
 
+use std::time::Duration;
+
 use super::paths::{PodUid, SetupKey};
-use crate::time::Time;
+use super::refusal::Refusal;
+use crate::time::{Moment, WallClock};
 
 /// The systemd units that the common distributions run the kubelet in.
 pub const UNITS: [&str; 6] = [
@@ -33,8 +36,8 @@ pub const UNITS: [&str; 6] = [
 pub const WARNING_SECONDS: f64 = 30.0;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Record {
-    pub time: Time,
+pub struct Record<C = WallClock> {
+    pub time: Moment<C>,
     pub line: Line,
 }
 
@@ -97,11 +100,12 @@ pub enum Step {
     ChownSlow,
     /// The running count of entries (1.33 and later).
     Processed(u64),
-    /// `count` lines about a failed chown or chmod, from `first` to the record's time. With `root`, the
-    /// last was about the volume's root.
+    /// `count` lines about a failed chown or chmod, over the `span` up to the record's time. The last of
+    /// them gave `cause`, and with `root` was about the volume's root.
     Refused {
         count: u64,
-        first: Time,
+        span: Duration,
+        cause: Refusal,
         root: bool,
     },
     ChownEnded,
@@ -113,9 +117,9 @@ pub enum Step {
     },
 }
 
-impl Record {
+impl<C> Record<C> {
     /// A step that names neither the pod nor the volume's plugin.
-    pub fn step(time: Time, key: SetupKey, step: Step) -> Self {
+    pub fn step(time: Moment<C>, key: SetupKey, step: Step) -> Self {
         Self { time, line: Line::Step { key, names: None, step } }
     }
 }

@@ -68,6 +68,10 @@ impl VolumePath {
         self.plugin == CSI
     }
 
+    pub fn is_local(&self) -> bool {
+        self.plugin == "kubernetes.io~local-volume"
+    }
+
     /// Whether this kind of volume never costs a chown worth reporting.
     pub fn is_trivial(&self) -> bool {
         self.plugin.strip_prefix("kubernetes.io~").is_some_and(is_trivial_plugin)

@@ -10,7 +10,7 @@ pub use setup::{Outcome, Phases, Setup};
 
 use crate::kubelet::log::{Line, PodName, Record, Step};
 use crate::kubelet::paths::{PodUid, SetupKey};
-use crate::time::Time;
+use crate::time::{Clock, Moment, WallClock};
 
 /// Limits for a ledger that keeps only the latest attempts. Past them, the longest idle goes.
 const MOST_SETUPS: usize = 4096;
@@ -28,49 +28,49 @@ const CLOCK_STEP_SECONDS: f64 = 600.0;
 
 /// The default keeps the latest attempt of each set-up, in bounded memory.
 #[derive(Debug, Default)]
-pub struct Ledger {
-    slots: BTreeMap<SetupKey, Slot>,
+pub struct Ledger<C = WallClock> {
+    slots: BTreeMap<SetupKey, Slot<C>>,
     directory: names::Directory,
     /// Pods named by [`Self::name_pod`], which stay known without a set-up.
     watched: BTreeSet<PodUid>,
     /// Pairs, by pod and volume, whose pod's UID is not known.
-    untied: HashMap<PodName, BTreeMap<String, Setup>>,
+    untied: HashMap<PodName, BTreeMap<String, Setup<C>>>,
     mounting: VecDeque<SetupKey>,
     /// When the kubelet last started. That ended every attempt then under way.
-    restarted: Option<Time>,
-    newest: Time,
+    restarted: Option<Moment<C>>,
+    newest: Moment<C>,
     /// Superseded attempts, if they are kept.
-    history: Option<Vec<Attempt>>,
+    history: Option<Vec<Replayed<C>>>,
 }
 
 #[derive(Debug)]
-struct Slot {
-    setup: Setup,
+struct Slot<C> {
+    setup: Setup<C>,
     unique_name: String,
     /// Lines up to this time are of earlier attempts.
-    floor: Option<Time>,
+    floor: Option<Moment<C>>,
 }
 
 /// An attempt, with whatever the log says of whose it is.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Attempt {
+pub struct Replayed<C = WallClock> {
     pub uid: Option<PodUid>,
     pub pod: Option<PodName>,
     pub volume: String,
-    pub setup: Setup,
+    pub setup: Setup<C>,
 }
 
-impl Ledger {
+impl<C: Clock> Ledger<C> {
     /// Every attempt that `records`, in order of time, tell of.
-    pub fn replay(records: impl IntoIterator<Item = impl Borrow<Record>>) -> Vec<Attempt> {
+    pub fn replay(records: impl IntoIterator<Item = impl Borrow<Record<C>>>) -> Vec<Replayed<C>> {
         let mut ledger = Self { history: Some(Vec::new()), ..Self::default() };
         for record in records {
             ledger.observe(record.borrow());
         }
         let mut attempts = ledger.history.unwrap_or_default();
-        attempts.extend(ledger.slots.into_iter().map(|(key, slot)| Attempt::tied(key, slot.setup)));
+        attempts.extend(ledger.slots.into_iter().map(|(key, slot)| Replayed::tied(key, slot.setup)));
         for (pod, volumes) in ledger.untied {
-            attempts.extend(volumes.into_iter().map(|(volume, setup)| Attempt::untied(&pod, volume, setup)));
+            attempts.extend(volumes.into_iter().map(|(volume, setup)| Replayed::untied(&pod, volume, setup)));
         }
         for attempt in &mut attempts {
             if let Some(uid) = &attempt.uid {
@@ -81,7 +81,7 @@ impl Ledger {
     }
 
     /// Takes in a record, and returns the set-up that it touched.
-    pub fn observe(&mut self, record: &Record) -> Option<SetupKey> {
+    pub fn observe(&mut self, record: &Record<C>) -> Option<SetupKey> {
         let time = record.time;
         self.newest = time;
         match &record.line {
@@ -131,11 +131,11 @@ impl Ledger {
         }
     }
 
-    pub fn latest(&self, key: &SetupKey) -> Option<&Setup> {
+    pub fn latest(&self, key: &SetupKey) -> Option<&Setup<C>> {
         self.slots.get(key).map(|slot| &slot.setup)
     }
 
-    pub fn retain(&mut self, mut keep: impl FnMut(&SetupKey, &Setup) -> bool) {
+    pub fn retain(&mut self, mut keep: impl FnMut(&SetupKey, &Setup<C>) -> bool) {
         let dropped = self.slots.iter().filter(|(key, slot)| !keep(key, &slot.setup));
         for key in dropped.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.remove(&key);
@@ -164,7 +164,7 @@ impl Ledger {
         self.release(uid);
     }
 
-    fn step(&mut self, key: &SetupKey, step: &Step, time: Time) -> &mut Slot {
+    fn step(&mut self, key: &SetupKey, step: &Step, time: Moment<C>) -> &mut Slot<C> {
         if *step == Step::MountStarted && !self.mounting.contains(key) {
             self.mounting.truncate(RECENT_MOUNTS - 1);
             self.mounting.push_front(key.clone());
@@ -181,7 +181,7 @@ impl Ledger {
             let setup = std::mem::replace(&mut slot.setup, Setup::begin(time));
             slot.floor = Some(last_seen).filter(|_| !clock_set_back);
             if let Some(history) = &mut self.history {
-                history.push(Attempt::tied(key.clone(), setup));
+                history.push(Replayed::tied(key.clone(), setup));
             }
         }
         if slot.floor.is_none_or(|floor| time > floor) {
@@ -190,12 +190,13 @@ impl Ledger {
         slot
     }
 
-    fn pair(&mut self, pod: &PodName, volume: &str, ended: bool, time: Time) -> Option<SetupKey> {
+    fn pair(&mut self, pod: &PodName, volume: &str, ended: bool, time: Moment<C>) -> Option<SetupKey> {
         let step = if ended { Step::ChownEnded } else { Step::ChownStarted };
         let keys =
             || self.directory.holders(pod).map(|uid| SetupKey { pod: uid.clone(), volume: volume.into() });
-        let chowning =
-            |setup: &Setup| setup.chown_started.is_some() && setup.chown_ended.or(setup.finished).is_none();
+        let chowning = |setup: &Setup<C>| {
+            setup.chown_started.is_some() && setup.chown_ended.or(setup.finished).is_none()
+        };
         // The end belongs to the pod whose chown is running, even if another has taken its name since.
         let running = keys().find(|key| ended && self.latest(key).is_some_and(chowning));
         let waiting =
@@ -210,7 +211,7 @@ impl Ledger {
         if setup.is_followed_by(&step, time) {
             let setup = std::mem::replace(setup, Setup::begin(time));
             if let Some(history) = &mut self.history {
-                history.push(Attempt::untied(pod, volume.into(), setup));
+                history.push(Replayed::untied(pod, volume.into(), setup));
             }
         }
         setup.apply(&step, time);
@@ -258,7 +259,7 @@ impl Ledger {
         Some(key.clone())
     }
 
-    fn slots_of(&mut self, uid: &PodUid) -> impl Iterator<Item = (&SetupKey, &mut Slot)> {
+    fn slots_of(&mut self, uid: &PodUid) -> impl Iterator<Item = (&SetupKey, &mut Slot<C>)> {
         let first = SetupKey { pod: uid.clone(), volume: String::new() };
         self.slots.range_mut(first..).take_while(move |(key, _)| key.pod == *uid)
     }
@@ -285,7 +286,7 @@ impl Ledger {
             self.remove(&key.clone());
         }
         let last_seen =
-            |volumes: &BTreeMap<String, Setup>| volumes.values().map(|setup| setup.last_seen).max();
+            |volumes: &BTreeMap<String, Setup<C>>| volumes.values().map(|setup| setup.last_seen).max();
         if self.untied.values().map(BTreeMap::len).sum::<usize>() > MOST_UNTIED
             && let Some((pod, _)) = self.untied.iter().min_by_key(|(_, volumes)| last_seen(volumes))
         {
@@ -294,12 +295,12 @@ impl Ledger {
     }
 }
 
-impl Attempt {
-    fn tied(key: SetupKey, setup: Setup) -> Self {
+impl<C: Clock> Replayed<C> {
+    fn tied(key: SetupKey, setup: Setup<C>) -> Self {
         Self { uid: Some(key.pod), pod: None, volume: key.volume, setup }
     }
 
-    fn untied(pod: &PodName, volume: String, setup: Setup) -> Self {
+    fn untied(pod: &PodName, volume: String, setup: Setup<C>) -> Self {
         Self { uid: None, pod: Some(pod.clone()), volume, setup }
     }
 }

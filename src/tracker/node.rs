@@ -3,7 +3,10 @@
 //! Observations come in any order and any source may be missing. A mount is followed from the moment
 //! it appears, and is tied to its pod and volume whenever the API catches up.
 
+mod attempt;
+mod follow;
 mod mount;
+mod needs;
 mod notices;
 mod summary;
 #[cfg(test)]
@@ -12,57 +15,79 @@ mod volume;
 #[cfg(test)]
 pub(crate) mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+pub use attempt::Occasion;
 use mount::Mount;
 pub use mount::Probe;
+pub use needs::{Need, Request};
 use notices::Held;
 pub use notices::{Finished, Notice};
 use volume::Volume;
-pub use volume::{Need, VolumeId};
+pub use volume::VolumeId;
 
-use super::attempt::Seen;
 use super::ledger::Ledger;
 use crate::cluster::node::{Binding, PodFacts, Resolution, Stage, Update};
+use crate::cluster::storage::GroupRequest;
 use crate::forecast::ClassRates;
 use crate::kubelet::log::Record;
 use crate::kubelet::ownership::{DriverPolicy, Exemption};
 use crate::kubelet::paths::{PodUid, SetupKey, VolumePath};
-use crate::time::Time;
-use crate::volume::trail::{PodTimes, Sample};
+use crate::time::{Steady, SteadyClock, Time, Window};
+use crate::volume::trail::{PodTimes, Sample, Sighting};
+use crate::volume::watch::{Touch, WalkId};
 use crate::volume::{Census, Filesystem};
 
+/// Seconds between checks of what is held, while anything is.
+const HELD_CHECK: f64 = 0.25;
 /// How long a deleted pod, an unmounted volume and their log lines are kept for what may still arrive.
 const LINGER: f64 = 120.0;
 
 #[derive(Clone, Debug)]
 pub enum Observation {
-    /// The volumes in the mount table.
-    Mounts(Vec<VolumePath>),
+    /// The volumes in the mount table, and the window in which it came to hold them.
+    Mounts(Vec<VolumePath>, Window),
     /// The kubelet wrote a volume's `vol_data.json`.
     MarkerWritten(SetupKey),
-    /// The answer to a [`Probe`] that began at `at`.
+    /// The answer to a [`Probe`]. Nothing is found on a volume that cannot be read.
     Probed {
         key: SetupKey,
-        at: Time,
-        found: Option<Box<(Seen, Option<Filesystem>)>>,
+        walk: WalkId,
+        found: Option<Box<Found>>,
     },
-    /// Work on a mount has stopped getting answers, or gets them again.
-    Hung(SetupKey, bool),
+    Touched(WalkId, Touch),
+    Health(SetupKey, Health),
     Counted {
         volume: VolumeId,
-        began: Time,
+        began: Steady,
         census: Census,
     },
+    /// The landmarks, as read through one pod's mount.
     Sampled {
-        volume: VolumeId,
-        began: Time,
+        key: SetupKey,
+        began: Steady,
         sample: Sample,
         pod: PodTimes,
     },
-    Log(Record),
+    Log(Record<SteadyClock>),
     LogUp(bool),
     Cluster(Update),
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub sighting: Sighting,
+    pub filesystem: Option<Filesystem>,
+}
+
+/// How a mount answers the agent's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Answering,
+    /// A call has had no answer for some seconds, so a walk is stuck too.
+    Stalled,
+    /// For so long that the mount is given no more work.
+    Hung,
 }
 
 #[derive(Clone, Debug)]
@@ -81,7 +106,7 @@ struct Pod {
     facts: PodFacts,
     resolution: Option<Resolution>,
     /// When its stage last changed.
-    since: Time,
+    since: Steady,
     /// It is no longer in the API.
     gone: bool,
 }
@@ -95,22 +120,25 @@ impl Pod {
 #[derive(Debug)]
 pub struct Tracker {
     settings: Settings,
-    ledger: Ledger,
+    ledger: Ledger<SteadyClock>,
     pods: BTreeMap<PodUid, Pod>,
     /// `None` until they have been listed.
     drivers: Option<BTreeMap<String, DriverPolicy>>,
     mounts: BTreeMap<SetupKey, Mount>,
     /// Mounts that went lately, so that a late log line does not bring one back.
-    unmounted: BTreeMap<SetupKey, Time>,
+    unmounted: BTreeMap<SetupKey, Steady>,
     volumes: BTreeMap<VolumeId, Volume>,
     classes: BTreeMap<String, ClassRates>,
+    /// The drivers of which the kubelet has been seen to walk a volume.
+    walked_drivers: BTreeSet<String>,
+    last_walk: WalkId,
     held: Vec<Held>,
     has_read_mounts: bool,
     has_listed_pods: bool,
-    log_up: bool,
-    /// Since when the API has been answering.
-    api_up: Option<Time>,
-    swept: Time,
+    /// Since when the log has been followed, and since when the API has been answering.
+    log_up: Option<Steady>,
+    api_up: Option<Steady>,
+    swept: Steady,
 }
 
 impl Tracker {
@@ -124,34 +152,38 @@ impl Tracker {
             unmounted: BTreeMap::new(),
             volumes: BTreeMap::new(),
             classes: BTreeMap::new(),
+            walked_drivers: BTreeSet::new(),
+            last_walk: WalkId::default(),
             held: Vec::new(),
             has_read_mounts: false,
             has_listed_pods: false,
-            log_up: false,
+            log_up: None,
             api_up: None,
-            swept: Time::default(),
+            swept: Steady::default(),
         }
     }
 
-    /// `now` is when it happened, by a clock that is never stepped.
-    pub fn observe(&mut self, observation: Observation, now: Time) {
+    pub fn observe(&mut self, observation: Observation, now: Steady) {
         match observation {
-            Observation::Mounts(table) => self.mounts_changed(table, now),
+            Observation::Mounts(table, when) => self.mounts_changed(table, when, now),
             Observation::MarkerWritten(key) => self.hasten(&key, now),
-            Observation::Probed { key, at, found } => self.probed(&key, at, found.map(|found| *found), now),
-            Observation::Hung(key, hung) => _ = self.mounts.get_mut(&key).map(|mount| mount.hung = hung),
-            Observation::Counted { volume, began, census } => self.counted(&volume, began, census),
-            Observation::Sampled { volume, began, sample, pod } => {
-                self.sampled(&volume, began, &sample, &pod)
+            Observation::Probed { key, walk, found } => self.probed(&key, walk, found.map(|it| *it), now),
+            Observation::Touched(walk, touch) => self.touched(walk, &touch, now),
+            Observation::Health(key, health) => {
+                if let Some(mount) = self.mounts.get_mut(&key) {
+                    mount.health = health;
+                }
             }
+            Observation::Counted { volume, began, census } => self.counted(&volume, began, census, now),
+            Observation::Sampled { key, began, sample, pod } => self.sampled(&key, began, &sample, &pod),
             Observation::Log(record) => self.logged(&record, now),
-            Observation::LogUp(up) => self.log_up = up,
+            Observation::LogUp(up) => self.log_up = up.then(|| self.log_up.unwrap_or(now)),
             Observation::Cluster(update) => self.cluster_changed(update, now),
         }
     }
 
     /// What is ready to be told. Also forgets what has lingered long enough.
-    pub fn notices(&mut self, now: Time) -> Vec<Notice> {
+    pub fn notices(&mut self, now: Steady) -> Vec<Notice> {
         let notices = self.release(now);
         if now - self.swept >= LINGER / 4.0 {
             self.sweep(now);
@@ -160,9 +192,9 @@ impl Tracker {
     }
 
     /// When to ask for probes and notices again, if nothing is observed before.
-    pub fn next_due(&self, now: Time) -> Time {
+    pub fn next_due(&self, now: Steady) -> Steady {
         let probes = self.mounts.values().filter_map(Mount::due);
-        probes.fold(now + if self.held.is_empty() { LINGER / 4.0 } else { 0.5 }, Time::min)
+        probes.fold(now + if self.held.is_empty() { LINGER / 4.0 } else { HELD_CHECK }, Ord::min)
     }
 
     /// When a pod was created, unless it is on its way out.
@@ -180,14 +212,14 @@ impl Tracker {
     }
 
     pub fn log_up(&self) -> bool {
-        self.log_up
+        self.log_up.is_some()
     }
 
     pub fn api_up(&self) -> bool {
         self.api_up.is_some()
     }
 
-    fn cluster_changed(&mut self, update: Update, now: Time) {
+    fn cluster_changed(&mut self, update: Update, now: Steady) {
         match update {
             Update::Pod(uid, facts) => {
                 let mut tied = Vec::new();
@@ -214,10 +246,13 @@ impl Tracker {
             }
             Update::Listed => self.has_listed_pods = true,
             Update::Drivers(drivers) => self.drivers = Some(drivers),
-            Update::Up(up) => {
-                (self.api_up, self.has_listed_pods) = (up.then_some(now), self.has_listed_pods || up)
-            }
+            Update::Up(up) => self.api_up = up.then_some(now),
         }
+    }
+
+    /// What a pod asks of its volumes. Nothing, while the pod is not known.
+    fn request(&self, key: &SetupKey) -> GroupRequest {
+        self.pods.get(&key.pod).map(|pod| pod.facts.request).unwrap_or_default()
     }
 
     /// The group that the kubelet chowns a pod's volume to, by the API. `None` until that is known.
@@ -231,7 +266,7 @@ impl Tracker {
         Some(usage.chown_to(pod.resolution.as_ref()?.kubelet_minor))
     }
 
-    fn sweep(&mut self, now: Time) {
+    fn sweep(&mut self, now: Steady) {
         self.swept = now;
         self.sweep_mounts(now);
         let (mounts, held, ledger) = (&self.mounts, &self.held, &mut self.ledger);

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use rustix::fs::StatxFlags;
+use rustix::fs::{StatVfsMountFlags, StatxFlags};
 
 use super::{Mount, Root, mounts, stamp};
 
@@ -13,9 +13,31 @@ pub struct Filesystem {
     pub kind: String,
     /// The inodes in use, if the volume is all of a filesystem that counts them. Hard links count once.
     pub whole_count: Option<u64>,
+    /// It is local and mounted read-only, so it refuses every chown.
+    pub read_only: bool,
+}
+
+impl Filesystem {
+    /// Whether the node's own kernel keeps it. Then every chown sets a ctime, by the node's clock.
+    pub fn is_local(&self) -> bool {
+        is_local(&self.kind)
+    }
+}
+
+fn is_local(kind: &str) -> bool {
+    matches!(
+        kind,
+        "ext2" | "ext3" | "ext4" | "xfs" | "btrfs" | "zfs" | "f2fs" | "tmpfs" | "ramfs" | "overlay"
+    )
 }
 
 impl Root {
+    /// Asks for the filesystem's statistics, which a network filesystem never answers from its cache.
+    pub(super) fn knock(&self) {
+        // Only the wait matters.
+        let _ = rustix::fs::fstatvfs(self.fd());
+    }
+
     pub fn filesystem(&self) -> io::Result<Filesystem> {
         self.filesystem_in(&mounts::read()?)
     }
@@ -26,18 +48,19 @@ impl Root {
         // Through /proc/PID/root a volume has no path or mount of ours, and in a chroot it may have no mount.
         let path = self.path().canonicalize().unwrap_or_default();
         let Some(mount) = holder(table, &path, stamp::mount_id(&stat)) else {
-            return Ok(Filesystem { kind: "unknown".into(), whole_count: None });
+            return Ok(Filesystem { kind: "unknown".into(), whole_count: None, read_only: false });
         };
         let whole = mount.device == (stat.stx_dev_major, stat.stx_dev_minor) && is_whole(table, mount, &path);
-        let whole_count = match hidden_inodes(&mount.fs_type).filter(|_| whole) {
-            Some(hidden) => {
-                let counts = rustix::fs::fstatvfs(self.fd())?;
-                Some(counts.f_files.saturating_sub(counts.f_ffree).saturating_sub(hidden))
-            }
-            None => None,
-        };
-        // A tmpfs with no inode limit reports none in use.
-        Ok(Filesystem { kind: mount.fs_type.clone(), whole_count: whole_count.filter(|&count| count > 0) })
+        let counts = is_local(&mount.fs_type).then(|| rustix::fs::fstatvfs(self.fd())).transpose()?;
+        let in_use = counts.as_ref().map(|counts| counts.f_files.saturating_sub(counts.f_ffree));
+        let whole_count =
+            in_use.zip(hidden_inodes(&mount.fs_type)).map(|(all, hidden)| all.saturating_sub(hidden));
+        Ok(Filesystem {
+            kind: mount.fs_type.clone(),
+            // A tmpfs with no inode limit reports none in use.
+            whole_count: whole_count.filter(|&count| whole && count > 0),
+            read_only: counts.is_some_and(|counts| counts.f_flag.contains(StatVfsMountFlags::RDONLY)),
+        })
     }
 }
 

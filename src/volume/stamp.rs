@@ -7,23 +7,23 @@ use rustix::io::Result;
 use rustix::path::Arg;
 
 use crate::kubelet::ownership::Ownership;
-use crate::time::Time;
+use crate::time::StorageTime;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
     pub ownership: Ownership,
     pub links: u64,
-    pub ctime: Time,
-    pub mtime: Time,
+    pub ctime: StorageTime,
+    pub mtime: StorageTime,
     /// Not every filesystem records it.
-    pub btime: Option<Time>,
+    pub btime: Option<StorageTime>,
 }
 
 impl Stamp {
     pub(super) fn of(dir: BorrowedFd, name: impl Arg) -> Result<Self> {
         let times = StatxFlags::CTIME | StatxFlags::MTIME | StatxFlags::BTIME;
         let stat = lstat(dir, name, OWNERSHIP | StatxFlags::NLINK | times)?;
-        let time = |at: StatxTimestamp| Time::from_parts(at.tv_sec, at.tv_nsec);
+        let time = |at: StatxTimestamp| StorageTime::from_parts(at.tv_sec, at.tv_nsec);
         Ok(Self {
             ownership: ownership(&stat),
             links: stat.stx_nlink.into(),

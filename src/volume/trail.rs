@@ -6,24 +6,53 @@
 
 mod chain;
 mod ends;
+mod front;
 mod look;
-mod progress;
+mod pod_times;
 mod sample;
+mod visits;
 
-pub use chain::{LONGEST_PUBLISH, Origin, Trail};
-pub use ends::{Ends, Extent};
-pub use look::{Look, PodTimes, Sighting};
-pub use progress::{Frontier, Progress};
+pub use chain::{LONGEST_PUBLISH, Origin, Trail, longest_rising};
+pub use ends::{Descent, LEAD, Lead, Tail};
+pub use front::Front;
+pub use look::{Look, Read, Sighting, Site, Watched};
+pub use pod_times::PodTimes;
 pub use sample::{Landmarks, Sample, recover_at, sample};
 
 use super::Stamp;
+use crate::kubelet::ownership::Ownership;
+
+/// What a directory costs a walk on top of a file. A file takes two requests, and a directory three more to list.
+pub const LISTING: f64 = 1.5;
+
+/// What a walk leaves on each entry that it visits, besides a ctime.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mark {
+    /// The kubelet's: this group, and its mode bits.
+    FsGroup(u32),
+    /// The same, for a pod whose group is not known.
+    #[default]
+    AnyFsGroup,
+}
+
+impl Mark {
+    pub fn of(fs_group: Option<u32>) -> Self {
+        fs_group.map_or(Self::AnyFsGroup, Self::FsGroup)
+    }
+
+    /// Whether a visit would leave this group and mode as they are.
+    pub fn fits(self, entry: Ownership) -> bool {
+        match self {
+            Self::FsGroup(gid) => !entry.has_drifted(gid),
+            Self::AnyFsGroup => !entry.has_drifted(entry.gid),
+        }
+    }
+}
 
 impl Stamp {
-    /// Whether the last change to the entry could have been a chown by the kubelet.
-    ///
-    /// With no `fs_group` known, any group will do.
-    pub fn is_marked(&self, fs_group: Option<u32>) -> bool {
-        !self.was_written() && !self.ownership.has_drifted(fs_group.unwrap_or(self.ownership.gid))
+    /// Whether the last change to the entry could have been a visit. A rename or a link looks the same.
+    pub fn bears(&self, mark: Mark) -> bool {
+        !self.was_written() && mark.fits(self.ownership)
     }
 
     /// Whether the last change was to the contents, which erases the mark of a chown.
@@ -43,13 +72,13 @@ pub(crate) mod fake {
     use std::path::PathBuf;
 
     use crate::kubelet::ownership::Ownership;
-    use crate::time::Time;
+    use crate::time::Moment;
     use crate::volume::{Landmark, Stamp};
 
     pub const GID: u32 = 1000;
 
-    pub fn at(seconds: f64) -> Time {
-        Time::from_parts(1_800_000_000, 123_456) + seconds
+    pub fn at<C>(seconds: f64) -> Moment<C> {
+        Moment::from_parts(1_800_000_000, 123_456) + seconds
     }
 
     /// A file as an application wrote it.

@@ -12,6 +12,9 @@ groups:
         expr: max by (namespace, persistentvolumeclaim, volume) (chownwatch_volume_entries)
       - record: volume:chownwatch_volume_predicted_chown_seconds:max
         expr: max by (namespace, persistentvolumeclaim, volume) (chownwatch_volume_predicted_chown_seconds)
+      # A forecast that no node has confirmed raises no alert.
+      - record: volume:chownwatch_volume_forecast_confirmed:max
+        expr: max by (namespace, persistentvolumeclaim, volume) (chownwatch_volume_forecast_confirmed)
 
       - alert: ChownBlockingPod
         expr: |
@@ -27,7 +30,9 @@ groups:
           runbook_url: {{ .runbookUrl }}#chownblockingpod
 
       - alert: ChownNextRestartSlow
-        expr: volume:chownwatch_volume_predicted_chown_seconds:max > {{ int .slowRestartSeconds }}
+        expr: |
+          volume:chownwatch_volume_predicted_chown_seconds:max > {{ int .slowRestartSeconds }}
+          unless volume:chownwatch_volume_forecast_confirmed:max == 0
         for: {{ .for.slowRestart }}
         labels: {{ $warning }}
         annotations:
@@ -46,6 +51,7 @@ groups:
             / volume:chownwatch_volume_entries:max
             > {{ int .slowRestartSeconds }}
           and last_over_time(volume:chownwatch_volume_entries:max[12h] offset 12h)
+          unless volume:chownwatch_volume_forecast_confirmed:max == 0
         for: {{ .for.growth }}
         labels: {{ $info }}
         annotations:

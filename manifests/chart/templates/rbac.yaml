@@ -24,7 +24,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [get]
-  - apiGroups: [events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   {{- if eq .Values.preset "openshift" }}

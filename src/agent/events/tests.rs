@@ -1,7 +1,9 @@
 use std::collections::BTreeSet;
 
 use super::*;
-use crate::tracker::node::world::{MOUNT, World};
+use crate::kubelet::ownership::ChangePolicy;
+use crate::kubelet::refusal::Refusal;
+use crate::tracker::node::world::{MOUNT, Setting, Trouble, World};
 use crate::volume::trail::fake::at;
 
 fn drafts(report: &NodeReport, wall: f64) -> Vec<Draft> {
@@ -9,16 +11,16 @@ fn drafts(report: &NodeReport, wall: f64) -> Vec<Draft> {
 }
 
 fn report(seconds: f64, now: f64) -> NodeReport {
-    World { chown: Some(seconds), ..World::default() }.run(now).0.report(at(now))
+    World::with_walk(Setting::default(), seconds).run(now).tracker.report(at(now))
 }
 
 #[test]
 fn a_running_chown_is_announced_in_its_first_seconds_if_it_will_be_slow() {
-    let [draft] = &drafts(&report(300.0, MOUNT + 3.3), 0.0)[..] else { panic!("one event expected") };
+    let [draft] = &drafts(&report(300.0, MOUNT + 6.3), 0.0)[..] else { panic!("one event expected") };
     assert_eq!(
         draft.note,
-        "The kubelet is changing the group of 30,001 entries on claim \"data-db\" (fsGroup 1000): 1% done after \
-         3.3s, about 4m56s left. Containers start when it ends; deleting the pod does not stop it."
+        "The kubelet is changing the group of 601 entries on claim \"data\" (fsGroup 1000): 2% done after \
+         5.8s, about 4m54s left. Containers start when it ends; deleting the pod does not stop it."
     );
     assert_eq!(drafts(&report(6.0, MOUNT + 5.0), 0.0), []);
 }
@@ -42,11 +44,37 @@ fn a_warning_keeps_its_name_until_it_is_renewed() {
 }
 
 #[test]
+fn an_events_name_is_the_same_in_every_release() {
+    // The first 16 digits of the SHA-256 of "db\npv\nChownPredictedSlow\n0".
+    assert_eq!(drafts(&report(20.0, 60.0), 0.0)[0].name(), "db.01c6cafee698ab87");
+}
+
+#[test]
+fn an_event_during_a_hang_says_so_and_gives_no_time_left() {
+    let mut world = World::new(Setting::default());
+    world.start("db", ChangePolicy::Always, 20.0, Trouble::Hang { at: 0.25, seconds: 60.0 });
+    let [before, during] =
+        [4.0, 9.0].map(|now| drafts(&world.run(MOUNT + now).tracker.report(at(MOUNT + now)), 0.0).remove(0));
+    assert!(during.note.contains("the storage hangs") && !during.note.contains(" left"), "{}", during.note);
+    assert_ne!(before.name(), during.name());
+}
+
+#[test]
+fn a_chown_that_is_not_confirmed_raises_no_warning() {
+    let mut report = report(20.0, 60.0);
+    report.volumes[0].pods[0].next_start = NextStart::RootMismatch;
+    assert_eq!(drafts(&report, 0.0).len(), 3);
+    report.volumes[0].pods[0].confirmed = false;
+    assert_eq!(drafts(&report, 0.0), []);
+}
+
+#[test]
 fn events_fit_the_apis_limits_and_keep_their_advice_for_the_longest_names() {
     let long = |letter: &str| format!("{}-.{}", letter.repeat(198), letter.repeat(53));
     let mut report = report(20.0, 60.0);
     let volume = &mut report.volumes[0];
-    (volume.claim, volume.driver, volume.chown_refused) = (Some(long("c")), "d".repeat(63), true);
+    (volume.claim, volume.driver, volume.refusal) =
+        (Some(long("c")), "d".repeat(63), Some(Refusal::ReadOnly));
     let pod = &mut volume.pods[0];
     (pod.name, pod.next_start) = (long("p"), NextStart::RootMismatch);
     (pod.workload.kind, pod.workload.name) = ("K\n".repeat(400), "é\x1b".repeat(400));
@@ -56,7 +84,7 @@ fn events_fit_the_apis_limits_and_keep_their_advice_for_the_longest_names() {
     assert_eq!(drafts.iter().map(Draft::name).collect::<BTreeSet<_>>().len(), 7);
     for draft in drafts {
         let event = draft.event(&long("n"), at(0.0));
-        let (name, note) = (event.metadata.name.unwrap(), event.note.unwrap());
+        let (name, note) = (event.metadata.name.unwrap(), event.message.unwrap());
         assert!(name.len() <= 253 && !name.contains("-.") && !name.contains(".."), "{name}");
         assert!(note == draft.note && !note.contains(char::is_control), "{note}");
         assert!(event.reporting_instance.unwrap().len() <= 128);

@@ -2,9 +2,11 @@
 
 use crate::forecast::Basis;
 use crate::kubelet::ownership::{ChangePolicy, describe};
+use crate::kubelet::refusal::Refusal;
+use crate::report::{ChownReport, Evidence, NextStart, PodReport, VolumeReport};
 use crate::text::{clipped, counted, duration, printable};
-use crate::tracker::attempt::Ended;
-use crate::tracker::report::{ChownReport, Evidence, NextStart, PodReport, VolumeReport};
+use crate::tracker::node::Occasion;
+use crate::tracker::walk::Ended;
 
 /// A name, short enough that the advice after it still fits in a note.
 fn name(name: &str) -> String {
@@ -31,9 +33,15 @@ fn target(volume: &VolumeReport, pod: &PodReport) -> String {
     format!("{entries} on {}{group}", place(volume))
 }
 
+const HANG: &str = "and stuck because the storage hangs: it has stopped answering";
+
 fn progress(chown: &ChownReport) -> String {
     let elapsed = duration(chown.elapsed_seconds);
     match chown.progress_ratio.zip(chown.remaining_seconds) {
+        Some((ratio, _)) if chown.stalled => {
+            format!("{}% done after {elapsed}, {HANG}", (ratio * 100.0) as u32)
+        }
+        None if chown.stalled => format!("running for {elapsed}, {HANG}"),
         Some((ratio, left)) => {
             format!(
                 "{}% done after {elapsed}, about {} left",
@@ -50,18 +58,29 @@ fn length(ended: &Ended) -> String {
     format!("{limit}{}", duration(ended.seconds))
 }
 
+fn owner(pod: &PodReport) -> String {
+    format!("{}/{}", name(&pod.workload.kind), name(&pod.workload.name))
+}
+
+/// Why the storage refuses the chown, and what to do about that.
+fn cure(volume: &VolumeReport, pod: &PodReport, refusal: Refusal) -> String {
+    let cure = match refusal.cure() {
+        Some(cure) => cure.into(),
+        None if volume.driver.starts_with("kubernetes.io/") => format!("Remove fsGroup from {}.", owner(pod)),
+        None => format!(
+            "Set fsGroupPolicy: None on CSIDriver {}, or remove fsGroup from {}.",
+            name(&volume.driver),
+            owner(pod)
+        ),
+    };
+    format!("{}, so the chown achieves nothing. {cure}", refusal.explanation())
+}
+
 /// The remedy that applies to this pod and volume. It never names what is already set.
 fn fix(volume: &VolumeReport, pod: &PodReport) -> String {
-    let owner = format!("{}/{}", name(&pod.workload.kind), name(&pod.workload.name));
-    if volume.chown_refused {
-        let by_driver = match volume.driver.starts_with("kubernetes.io/") {
-            true => "Remove".into(),
-            false => format!("Set fsGroupPolicy: None on CSIDriver {}, or remove", name(&volume.driver)),
-        };
-        return format!(
-            "The storage refuses the change, as a root-squashed export does, so the chown achieves nothing. \
-             {by_driver} fsGroup from {owner}."
-        );
+    let owner = owner(pod);
+    if let Some(refusal) = volume.refusal {
+        return cure(volume, pod, refusal);
     }
     if let Some(rival) = volume.rival_of(pod) {
         return format!(
@@ -93,7 +112,7 @@ pub fn predicted(volume: &VolumeReport, pod: &PodReport) -> String {
         Some(Basis::Observed) => "at the rate of the last chown".into(),
         Some(Basis::Trail) => "at the rate that an earlier chown's trail shows".into(),
         Some(Basis::StorageClass) => "at this node's rate for the storage class".into(),
-        Some(Basis::Assumed) | None => {
+        Some(Basis::Assumed | Basis::Unknown) | None => {
             format!("at a rate assumed for {}, not measured", name(&volume.filesystem))
         }
     };
@@ -156,14 +175,18 @@ pub fn queued(volume: &VolumeReport, chown: &ChownReport) -> String {
     )
 }
 
-pub fn completed(volume: &VolumeReport, pod: &PodReport, ended: &Ended) -> String {
-    let cost = if ended.repeat {
+pub fn completed(volume: &VolumeReport, pod: &PodReport, ended: &Ended, occasion: Occasion) -> String {
+    let stall = match ended.stalled {
+        0.0 => String::new(),
+        stalled => format!(" It stood still for about {} of that.", duration(stalled)),
+    };
+    let cost = if occasion == Occasion::Repeat {
         " It was a repeat under the running pod, so no startup time was lost."
     } else {
         ""
     };
     format!(
-        "The kubelet changed the group of {} in {}.{cost} {}",
+        "The kubelet changed the group of {} in {}.{stall}{cost} {}",
         target(volume, pod),
         length(ended),
         fix(volume, pod)
@@ -186,11 +209,11 @@ pub fn aborted(volume: &VolumeReport, ended: &Ended, retries: bool) -> String {
     )
 }
 
-pub fn refused(volume: &VolumeReport, pod: &PodReport, ended: &Ended) -> String {
+pub fn refused(volume: &VolumeReport, pod: &PodReport, ended: &Ended, refusal: Refusal) -> String {
     format!(
         "The kubelet spent {} trying to change the group of {}. {}",
         length(ended),
         target(volume, pod),
-        fix(volume, pod)
+        cure(volume, pod, refusal)
     )
 }

@@ -7,12 +7,12 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use crate::forecast::Basis;
-use crate::tracker::report::{ChownReport, NextStart, NodeReport, VolumeReport};
+use crate::report::{ChownReport, NextStart, NodeReport, VolumeReport};
 
 /// A gauge's name, its help, and its value if it has one.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_VOLUMES: [Gauge<VolumeReport>; 8] = [
+const OF_VOLUMES: [Gauge<VolumeReport>; 9] = [
     ("chownwatch_volume_entries", "Entries in the latest census.", |it| {
         it.entries.map(|entries| entries as f64)
     }),
@@ -27,6 +27,11 @@ const OF_VOLUMES: [Gauge<VolumeReport>; 8] = [
     ("chownwatch_volume_predicted_chown_high_seconds", "High bound of the forecast.", |it| {
         it.predicted_high_seconds
     }),
+    (
+        "chownwatch_volume_forecast_confirmed",
+        "0 if a chown is forecast that the driver may do without.",
+        |it| it.predicted_seconds.map(|_| it.confirmed.into()),
+    ),
     ("chownwatch_volume_full_chown_seconds", "What a chown would cost if it ran.", |it| {
         it.full_chown_seconds
     }),
@@ -34,7 +39,7 @@ const OF_VOLUMES: [Gauge<VolumeReport>; 8] = [
         Some(it.last_chown?.seconds)
     }),
     ("chownwatch_volume_policy_ineffective", "1 if OnRootMismatch is set but will not skip.", |it| {
-        Some(it.pods.iter().any(|pod| pod.next_start == NextStart::RootMismatch).into())
+        Some(it.pods.iter().any(|pod| pod.next_start == NextStart::RootMismatch && pod.confirmed).into())
     }),
     ("chownwatch_volume_hung", "1 if the volume has stopped answering.", |it| Some(it.hung.into())),
 ];
@@ -55,18 +60,18 @@ pub struct Gauges(pub NodeReport);
 
 impl Collector for Gauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let volumes: Vec<_> = self.0.volumes.iter().map(|volume| (identity(volume), volume)).collect();
-        let chowns = volumes.iter().flat_map(|(labels, volume)| {
-            // A deleted pod's chown may still run when its namesake's begins; the older one is shown.
-            let first_of_name = |chown: &&ChownReport| {
-                !volume.chowns.iter().any(|other| other.pod == chown.pod && other.pod_uid < chown.pod_uid)
-            };
-            volume.chowns.iter().filter(first_of_name).map(|chown| {
-                let of_volume = labels.iter().copied().filter(|(name, _)| *name != "pod");
-                (of_volume.chain([("pod", &*chown.pod)]).collect(), chown)
-            })
+        let all: Vec<_> = self.0.volumes.iter().map(|volume| (identity(volume), volume)).collect();
+        let chowns = all.iter().flat_map(|(labels, volume)| {
+            let of_volume = labels.iter().copied().filter(|(name, _)| *name != "pod");
+            volume
+                .chowns
+                .iter()
+                .map(move |chown| (of_volume.clone().chain([("pod", &*chown.pod)]).collect(), chown))
         });
-        let chowns: Vec<_> = chowns.collect();
+        // A deleted pod's chown may still run when its namesake's begins; the older one is shown.
+        let chowns = one_for_each_name(chowns.collect(), |chown| Some(chown.elapsed_seconds));
+        // Its volume may outlast a claim that has been made anew, too; the costlier one is shown.
+        let volumes = one_for_each_name(all, |volume| volume.predicted_seconds);
         let infos: Vec<_> = volumes.iter().map(|(labels, volume)| (info(labels, volume), *volume)).collect();
         let info: Gauge<VolumeReport> =
             ("chownwatch_volume_info", "What a volume's figures rest on.", |_| Some(1.0));
@@ -74,6 +79,17 @@ impl Collector for Gauges {
         write(&mut encoder, &[info], &infos)?;
         write(&mut encoder, &OF_CHOWNS, &chowns)
     }
+}
+
+/// Prometheus refuses a scrape that has a series twice. Of those with the same labels, the greatest stays.
+fn one_for_each_name<'a, T>(
+    mut series: Vec<(Labels<'a>, &'a T)>,
+    size: fn(&T) -> Option<f64>,
+) -> Vec<(Labels<'a>, &'a T)> {
+    let size = |item| size(item).unwrap_or(-1.0);
+    series.sort_by(|(a, first), (b, second)| a.cmp(b).then(size(second).total_cmp(&size(first))));
+    series.dedup_by(|(a, _), (b, _)| a == b);
+    series
 }
 
 fn write<T>(

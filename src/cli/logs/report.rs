@@ -6,7 +6,7 @@ use crate::kubelet::log::saved::Contents;
 use crate::kubelet::paths::PodUid;
 use crate::text::counted;
 use crate::time::Time;
-use crate::tracker::ledger::{Attempt, Ledger, Outcome, Setup};
+use crate::tracker::ledger::{Ledger, Outcome, Replayed, Setup};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -87,7 +87,7 @@ pub fn left_out(contents: &Contents) -> Option<String> {
 }
 
 impl Row {
-    fn new(Attempt { uid, pod, volume, setup }: Attempt, node: Option<String>, lines_whole: bool) -> Self {
+    fn new(Replayed { uid, pod, volume, setup }: Replayed, node: Option<String>, lines_whole: bool) -> Self {
         let chown_seconds = setup.chown_seconds();
         let phases = setup.phases(chown_seconds);
         let (namespace, pod) = pod.map_or((None, None), |pod| (pod.namespace, Some(pod.name)));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::cluster::workload::Workload;
-use crate::tracker::report::{NextStart, VolumeReport};
+use crate::report::{NextStart, VolumeReport};
 
 #[derive(Serialize)]
 pub struct Drain {

@@ -10,8 +10,8 @@ use super::drain::Drain;
 use crate::cli::output::table;
 use crate::cluster::agents::Silent;
 use crate::kubelet::ownership::Exemption;
+use crate::report::{ChownReport, NextStart, VolumeReport};
 use crate::text::{count, counted, duration, printable};
-use crate::tracker::report::{ChownReport, NextStart, VolumeReport};
 
 const BAR: usize = 20;
 
@@ -79,7 +79,7 @@ fn chowns(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
             volume.node.clone(),
             chown.progress_ratio.map_or_else(|| "unknown".into(), bar),
             duration(chown.elapsed_seconds),
-            figure(chown.remaining_seconds),
+            if chown.stalled { "storage hangs".into() } else { figure(chown.remaining_seconds) },
         ]
     };
     let headings = ["NAMESPACE", "POD", "CLAIM", "NODE", "CHOWN UNDER WAY", ">ELAPSED", ">LEFT"];
@@ -178,6 +178,7 @@ fn reason(volume: &VolumeReport) -> &'static str {
     match volume.pods.first().map(|pod| pod.next_start) {
         _ if volume.hung => "volume is hung; figures are old",
         Some(start) if start.chowns() && volume.chown_refused => "chown is refused",
+        Some(start) if start.chowns() && !volume.confirmed => "chown is not confirmed",
         Some(NextStart::Chown) => "policy is Always",
         Some(NextStart::RootMismatch) => "root does not match",
         Some(NextStart::RootMatches) => "root matches",

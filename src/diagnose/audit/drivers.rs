@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::subject::Subject;
 use crate::cluster::inventory::Inventory;
 use crate::kubelet::ownership::DriverPolicy;
-use crate::tracker::report::{NextStart, VolumeReport};
+use crate::report::{NextStart, VolumeReport};
 
 #[derive(Debug, Serialize)]
 pub struct Driver {

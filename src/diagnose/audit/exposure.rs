@@ -6,7 +6,8 @@ use super::Volume;
 use super::subject::{Subject, Use};
 use crate::cluster::inventory::Inventory;
 use crate::kubelet::ownership::{DriverPolicy, Exemption, Mismatch};
-use crate::tracker::report::{DriftSample, NextStart, VolumeReport};
+use crate::kubelet::refusal::Refusal;
+use crate::report::{DriftSample, NextStart, PodReport, VolumeReport};
 
 /// The agents' reports by namespace and claim, or for an inline volume by its name.
 #[derive(Default)]
@@ -67,13 +68,15 @@ pub fn judge<'a>(
 
     // An agent sees the PersistentVolume, the driver and the kubelet's version, whatever this user may.
     let reports = evidence.about(subject, volume);
-    let starts = || reports.iter().flat_map(|report| &report.pods).map(|pod| pod.next_start);
-    let exposed = starts().any(|start| start.chowns() || start == NextStart::RootMatches)
-        || reports.iter().any(|report| !report.chowns.is_empty());
-    let exempt = starts().any(|start| match start {
+    let pods = || reports.iter().flat_map(|report| &report.pods);
+    let exempt = pods().any(|pod| match pod.next_start {
         NextStart::Exempt(Exemption::NoFsGroup | Exemption::ReadOnly) => false,
         other => matches!(other, NextStart::Exempt(_) | NextStart::NoChownSeen),
     });
+    // One node's proof that there is no chown outweighs another's forecast without proof.
+    let chowns = |pod: &PodReport| pod.next_start.chowns() && (pod.confirmed || !exempt);
+    let exposed = pods().any(|pod| chowns(pod) || pod.next_start == NextStart::RootMatches)
+        || reports.iter().any(|report| !report.chowns.is_empty());
     match (exposed, exempt) {
         (false, true) => Verdict::Exempt,
         (false, false) if under(driver_policy.unwrap_or_default()).is_err() => Verdict::Undecided,
@@ -100,9 +103,15 @@ impl Exposure<'_> {
         root.map(|root| root.root_mismatches(self.fs_group)).unwrap_or_default()
     }
 
-    /// The server refuses the chown, so the root is wrong and will stay so.
-    pub fn is_refused(&self) -> bool {
-        self.reports.iter().any(|report| report.chown_refused) && !self.root_mismatches().is_empty()
+    /// Why the storage refuses the chown, if the root is wrong and will stay so.
+    pub fn refusal(&self) -> Option<Refusal> {
+        let refused = self.reports.iter().find(|report| report.chown_refused)?;
+        (!self.root_mismatches().is_empty()).then(|| refused.refusal.unwrap_or(Refusal::Other))
+    }
+
+    /// Agents forecast a chown, and none has proof that the driver leaves it to the kubelet.
+    pub fn is_unconfirmed(&self) -> bool {
+        !self.reports.is_empty() && self.reports.iter().all(|report| !report.confirmed)
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -122,7 +131,7 @@ impl Exposure<'_> {
     /// A pod with this group has been through its set-up, and yet the root is wrong: something changed it.
     pub fn root_was_reset(&self) -> bool {
         let mut pods = self.reports.iter().flat_map(|report| &report.pods);
-        pods.any(|pod| pod.fs_group == Some(self.fs_group) && pod.next_start.chowns())
+        pods.any(|pod| pod.fs_group == Some(self.fs_group) && pod.next_start.chowns() && pod.confirmed)
             && !self.is_under_way()
             && !self.root_mismatches().is_empty()
     }

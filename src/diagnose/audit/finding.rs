@@ -7,7 +7,7 @@ use crate::cluster::agents::Silent;
 use crate::cluster::inventory::{Knowledge, Manager, Place};
 use crate::cluster::workload::Workload;
 use crate::forecast::Basis;
-use crate::tracker::report::DriftSample;
+use crate::report::DriftSample;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
@@ -107,6 +107,7 @@ pub enum Action {
     AgreeOnGroup,
     SetDriverPolicy,
     DropFsGroup,
+    MendStorage,
 }
 
 impl Step {

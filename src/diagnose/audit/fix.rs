@@ -7,13 +7,14 @@ use super::{Action, Step, Target, layer};
 use crate::cluster::inventory::{MountSource, RunAs};
 use crate::kubelet::ownership::{DriverPolicy, describe};
 use crate::kubelet::paths::{DEFAULT_ROOT, SetupKey, VolumePath};
+use crate::kubelet::refusal::Refusal;
 use crate::text::{count, shell_word};
 
 /// `exposures` has the slowest volume first.
 pub fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Vec<Step> {
     let worst = exposures[0];
-    if worst.is_refused() {
-        return refused(worst, target);
+    if let Some(refusal) = worst.refusal() {
+        return refused(worst, refusal, target);
     }
     let mut steps = Vec::new();
     if clashes {
@@ -34,8 +35,8 @@ pub fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Ve
 }
 
 pub fn ineffective(exposure: &Exposure, target: Target) -> Vec<Step> {
-    if exposure.is_refused() {
-        return refused(exposure, target);
+    if let Some(refusal) = exposure.refusal() {
+        return refused(exposure, refusal, target);
     }
     let (at, path) = location(exposure);
     let repair = Step::new(Action::Repair, format!("Put the volume right while nothing waits for it, {at}:"))
@@ -158,7 +159,10 @@ fn spare_shared_volumes(exposure: &Exposure, target: Target) -> Option<Step> {
     })
 }
 
-fn refused(exposure: &Exposure, target: Target) -> Vec<Step> {
+fn refused(exposure: &Exposure, refusal: Refusal, target: Target) -> Vec<Step> {
+    if let Some(cure) = refusal.cure() {
+        return vec![Step::new(Action::MendStorage, cure)];
+    }
     let group = exposure.fs_group;
     let text = format!(
         "Replace fsGroup with supplementalGroups: [{group}], which gives the same access here and chowns nothing. \

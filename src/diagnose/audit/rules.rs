@@ -90,8 +90,8 @@ fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Findin
         cost(worst),
         others(exposures)
     );
-    if worst.is_refused() {
-        message += REFUSED;
+    if let Some(caveat) = caveat(worst) {
+        message += &caveat;
     } else if worst.volume.backing.knowledge == Knowledge::Assumed && worst.report().is_none() {
         message += " The storage is not known; hostPath and in-tree NFS volumes would be left alone.";
     }
@@ -101,8 +101,17 @@ fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Findin
     finding("chown-every-start", exposures, message, fix::every_start(exposures, clashes, target))
 }
 
-const REFUSED: &str =
-    " The storage refuses each change, as a root-squashed export does, so the chown achieves nothing.";
+/// What the agents have to add to a finding, as a sentence after a space.
+fn caveat(exposure: &Exposure) -> Option<String> {
+    match exposure.refusal() {
+        Some(refusal) => Some(format!(" {}, so the chown achieves nothing.", refusal.explanation())),
+        None if exposure.is_unconfirmed() => Some(
+            " That is not confirmed: no agent has seen one, and the driver may apply the group itself."
+                .into(),
+        ),
+        None => None,
+    }
+}
 
 fn ineffective(exposures: &[&Exposure], target: Target) -> Finding {
     let worst = exposures[0];
@@ -113,9 +122,7 @@ fn ineffective(exposures: &[&Exposure], target: Target) -> Finding {
         cost(worst),
         others(exposures),
     );
-    if worst.is_refused() {
-        message += REFUSED;
-    }
+    message.extend(caveat(worst));
     finding("policy-ineffective", exposures, message, fix::ineffective(worst, target))
 }
 

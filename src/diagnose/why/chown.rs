@@ -9,9 +9,9 @@ use crate::cluster::snapshot::{Event, Lookup};
 use crate::cluster::storage::{GroupRequest, driver_policy};
 use crate::kubelet::ownership::{ChangePolicy, DriverPolicy, minor_version};
 use crate::kubelet::paths::PodUid;
+use crate::report::{ChownReport, NodeReport, VolumeReport};
 use crate::text::{count, duration};
 use crate::time::Time;
-use crate::tracker::report::{ChownReport, NodeReport, VolumeReport};
 
 /// An ordinary set-up is over by then.
 const SLOW_SECONDS: f64 = 3.0;
@@ -68,7 +68,10 @@ fn measured(subject: &Subject, volume: &Mounted) -> Option<Cause> {
         format!("{}{} entries", if report.complete { "" } else { "at least " }, count(entries))
     });
     let done = chown.progress_ratio.map(|ratio| format!("{:.0}% done", (ratio * 100.0).floor()));
-    let left = chown.remaining_seconds.map(|seconds| format!("about {} left", duration(seconds)));
+    let left = match chown.remaining_seconds {
+        _ if chown.stalled => Some("stuck because the storage hangs".into()),
+        seconds => seconds.map(|seconds| format!("about {} left", duration(seconds))),
+    };
     let figures: Vec<_> = [entries, done, left].into_iter().flatten().collect();
     let queued = (!chown.pod_uid.as_ref().is_some_and(|uid| is_own(subject, uid))).then(|| {
         let gone = if chown.pod_deleted { ", which has been deleted" } else { "" };

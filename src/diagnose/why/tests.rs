@@ -12,7 +12,7 @@ use super::{Code, Diagnosis, diagnose};
 use crate::cluster::snapshot::LogKey;
 use crate::cluster::snapshot::controller::{Controller, Kind};
 use crate::cluster::snapshot::target::Target;
-use crate::tracker::report::NodeReport;
+use crate::report::NodeReport;
 
 const CASES: [&str; 4] = [
     include_str!("tests/scheduling.yaml"),

@@ -2,6 +2,8 @@
 //!
 //! On a volume that refuses chown, the kubelet logs up to two lines for every entry.
 
+use std::time::Duration;
+
 use super::{Line, Record, Step};
 
 /// Refusals are folded within fixed slices of the clock, so two copies of one log give equal records.
@@ -18,7 +20,8 @@ pub struct Coalescer {
 impl Coalescer {
     /// Passes `record` on, in order, or holds it until a later one or [`Self::flush`].
     pub fn push(&mut self, record: Record, emit: &mut impl FnMut(Record)) {
-        let Line::Step { key, step: Step::Refused { count, first, root: false }, .. } = &record.line else {
+        let Line::Step { key, step: Step::Refused { count, span, cause, root: false }, .. } = &record.line
+        else {
             self.flush(emit);
             return emit(record);
         };
@@ -28,11 +31,14 @@ impl Coalescer {
             self.flush(emit);
         }
         for Record { time, line } in &mut self.held {
-            if let Line::Step { key: held, step: Step::Refused { count: sum, first: earliest, .. }, .. } =
-                line
+            if let Line::Step { key: held, step, .. } = line
                 && held == key
+                && let Step::Refused { count: so_far, span: held_span, .. } = *step
             {
-                (*sum, *earliest, *time) = (*sum + count, *first.min(earliest), record.time.max(*time));
+                let first = (record.time - span.as_secs_f64()).min(*time - held_span.as_secs_f64());
+                *time = record.time.max(*time);
+                let span = Duration::from_nanos(time.nanos().abs_diff(first.nanos()));
+                *step = Step::Refused { count: so_far + count, span, cause: *cause, root: false };
                 return;
             }
         }

@@ -35,6 +35,7 @@ struct Json<'a> {
     // Other messages use these keys for values of other types.
     pod: Option<&'a RawValue>,
     path: Option<&'a RawValue>,
+    err: Option<&'a RawValue>,
     #[serde(rename = "volumeName")]
     volume_name: Option<&'a RawValue>,
 }
@@ -135,6 +136,10 @@ impl Stamp {
 impl Message<'_> {
     pub fn path(&self) -> Option<Cow<'_, str>> {
         self.string("path", |json| json.path)
+    }
+
+    pub fn error(&self) -> Option<Cow<'_, str>> {
+        self.string("err", |json| json.err)
     }
 
     pub fn volume_name(&self) -> Option<Cow<'_, str>> {

@@ -1,10 +1,12 @@
 //! Recognises the text of an entry, as kubelets from 1.20 on word it.
 
+use std::time::Duration;
+
 use super::klog::Message;
 use super::{Line, Names, PodName, Step, quoted};
 use crate::kubelet::paths::{SetupKey, VolumePath, is_trivial_plugin};
+use crate::kubelet::refusal::Refusal;
 use crate::text::clipped;
-use crate::time::Time;
 
 const LONGEST_NAME: usize = 253;
 const LONGEST_UNIQUE_NAME: usize = 1024;
@@ -64,10 +66,10 @@ pub const TELLTALES: [&str; 12] = [
     "Volume Manager",
 ];
 
-pub fn recognise(message: &Message, time: Time) -> Found {
+pub fn recognise(message: &Message) -> Found {
     let text = &*message.text;
     if let Some(rest) = REFUSALS.iter().find_map(|start| text.strip_prefix(start)) {
-        return Ok(refusal(message, rest, time));
+        return Ok(refusal(message, rest));
     }
     for (start, step) in &OPERATIONS {
         if let Some(rest) = text.strip_prefix(start) {
@@ -189,7 +191,7 @@ fn aborted_chown(cause: &str, uid: &str) -> Option<String> {
     (wrapped || in_walk).then(|| errno.unwrap_or("an entry could not be read").into())
 }
 
-fn refusal(message: &Message, rest: &str, time: Time) -> Option<Line> {
+fn refusal(message: &Message, rest: &str) -> Option<Line> {
     let path = match rest.strip_prefix(" on ") {
         Some(rest) => rest.split_once(": ")?.0.into(),
         None => message.path().filter(|_| rest.is_empty())?,
@@ -197,7 +199,8 @@ fn refusal(message: &Message, rest: &str, time: Time) -> Option<Line> {
     let (key, within) = volume_of(&path)?;
     // A file whose name starts with ": " leaves the root's path and a slash.
     let root = within.is_empty() && !path.ends_with('/');
-    Some(Line::Step { key, names: None, step: Step::Refused { count: 1, first: time, root } })
+    let cause = Refusal::of(&message.error().unwrap_or(rest.into()));
+    Some(Line::Step { key, names: None, step: Step::Refused { count: 1, span: Duration::ZERO, cause, root } })
 }
 
 fn on_root(path: &str, step: Step) -> Option<Line> {

@@ -99,7 +99,7 @@ impl Parser {
         };
         let (time, zone) = self.place(entry.stamp, stamped, origin.received);
         let message = entry.message();
-        let found = message::recognise(&message, time);
+        let found = message::recognise(&message);
         let restart = matches!(found, Ok(Some(Line::KubeletStarted)));
         if let Some(previous) = &mut self.previous
             && previous.is_continued_by(entry.pid, stamped, origin, restart, self.live)

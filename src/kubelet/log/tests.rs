@@ -1,8 +1,11 @@
+use std::time::Duration;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::saved::Reader;
 use super::*;
+use crate::time::Time;
 
 const ROOT: &str = "/var/lib/kubelet/pods/u1/volumes/kubernetes.io~csi/pv/mount";
 const SUBJECT: &str =
@@ -48,7 +51,7 @@ fn aborted(name: &str) -> String {
 
 /// A message of each kind, as 1.20 and as later kubelets word it.
 fn messages() -> Vec<(String, Step)> {
-    let refused = |root| Step::Refused { count: 1, first: now() - 0.5, root };
+    let refused = |root| Step::Refused { count: 1, span: Duration::ZERO, cause: Refusal::NotPermitted, root };
     let failed = |chown_aborted, cause: &str| Step::Failed { chown_aborted, cause: cause.into() };
     let gone = "no such file or directory";
     let local = "/k/pods/u1/volumes/kubernetes.io~local-volume/pv";
@@ -88,7 +91,10 @@ fn messages() -> Vec<(String, Step)> {
             refused(true),
         ),
         (format!("Chown failed on {ROOT}/a b: chown {ROOT}/a b: operation not permitted"), refused(false)),
-        (format!("Chmod failed on {ROOT}: chmod {ROOT}: read-only file system"), refused(true)),
+        (
+            format!("Chmod failed on {ROOT}: chmod {ROOT}: read-only file system"),
+            Step::Refused { count: 1, span: Duration::ZERO, cause: Refusal::ReadOnly, root: true },
+        ),
         (aborted("wal/1"), failed(true, gone)),
         (
             format!("{RETRY}{:?}", format!("MountVolume.SetUp failed {SUBJECT}: open {local}/a: {gone}")),
@@ -239,11 +245,18 @@ fn a_flood_becomes_a_few_records_that_keep_its_count_and_ends() {
     let (mut coalescer, mut records) = (Coalescer::default(), Vec::new());
     for index in 0..=100_000 {
         let time = now() + f64::from(index) / 50_000.0;
-        let step = Step::Refused { count: 1, first: time, root: index == 100_000 };
+        let step = Step::Refused {
+            count: 1,
+            span: Duration::ZERO,
+            cause: Refusal::ReadOnly,
+            root: index == 100_000,
+        };
         coalescer.push(Record::step(time, key.clone(), step), &mut |record| records.push(record));
     }
     let steps = records.iter().map(|record| match record.line {
-        Line::Step { step: Step::Refused { count, first, root }, .. } => (count, first - now(), root),
+        Line::Step { step: Step::Refused { count, span, root, .. }, .. } => {
+            (count, record.time - span.as_secs_f64() - now(), root)
+        }
         _ => unreachable!(),
     });
     let slices = [0.0, 0.5, 1.0, 1.5].map(|first| (25_000, first, false));

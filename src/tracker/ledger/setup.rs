@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use crate::kubelet::log::{Step, WARNING_SECONDS};
-use crate::time::Time;
+use crate::kubelet::refusal::Refusal;
+use crate::time::{Clock, Moment, WallClock};
 
 /// The kubelet logs from several threads, so a line may come this long after the attempt's last. A retry
 /// waits five times as long.
@@ -14,29 +15,31 @@ const SAME_START_SECONDS: f64 = 5.0;
 
 /// One attempt. A retry, a remount or a restart of the kubelet begins another.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Setup {
-    pub attach_started: Option<Time>,
-    pub attached: Option<Time>,
-    pub mount_started: Option<Time>,
-    pub staged: Option<Time>,
+pub struct Setup<C = WallClock> {
+    pub attach_started: Option<Moment<C>>,
+    pub attached: Option<Moment<C>>,
+    pub mount_started: Option<Moment<C>>,
+    pub staged: Option<Moment<C>>,
     /// Proof that a chown ran: a start marker, the start of a pair, or the warning less its delay.
-    pub chown_started: Option<Time>,
+    pub chown_started: Option<Moment<C>>,
     /// From the end of a pair, or a refusal of the volume's root.
-    pub chown_ended: Option<Time>,
+    pub chown_ended: Option<Moment<C>>,
     /// When the kubelet warned that the chown is slow.
-    pub warned: Option<Time>,
-    pub first_refusal: Option<Time>,
-    pub last_refusal: Option<Time>,
+    pub warned: Option<Moment<C>>,
+    pub first_refusal: Option<Moment<C>>,
+    pub last_refusal: Option<Moment<C>>,
     /// When the attempt succeeded or failed.
-    pub finished: Option<Time>,
-    pub pod_started: Option<Time>,
-    pub unmount_started: Option<Time>,
+    pub finished: Option<Moment<C>>,
+    pub pod_started: Option<Moment<C>>,
+    pub unmount_started: Option<Moment<C>>,
     /// The first line of this attempt, which tells it from others.
-    pub first_seen: Time,
-    pub last_seen: Time,
+    pub first_seen: Moment<C>,
+    pub last_seen: Moment<C>,
     /// Lines about a failed chown or chmod: up to two for an entry.
     pub refusals: u64,
     pub root_refused: bool,
+    /// The cause that the last of them gave.
+    pub refusal: Option<Refusal>,
     pub outcome: Outcome,
     /// Why it failed. This may quote a CSI driver or a tenant.
     pub cause: Option<String>,
@@ -45,7 +48,7 @@ pub struct Setup {
     /// The kubelet left `fsGroup` to the CSI driver.
     pub delegated: bool,
     /// The latest running count of entries.
-    pub processed: Option<(Time, u64)>,
+    pub processed: Option<(Moment<C>, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -71,11 +74,11 @@ pub struct Phases {
     pub total: Option<f64>,
 }
 
-fn span(from: Option<Time>, to: Option<Time>) -> Option<f64> {
+fn span<C>(from: Option<Moment<C>>, to: Option<Moment<C>>) -> Option<f64> {
     Some(to?.since(from?))
 }
 
-impl Setup {
+impl<C: Clock> Setup<C> {
     pub fn phases(&self, chown_seconds: Option<f64>) -> Phases {
         let publish = span(self.publish_started(), self.finished).filter(|_| self.outcome != Outcome::Failed);
         Phases {
@@ -121,25 +124,25 @@ impl Setup {
         self.chown_seconds().or(span(self.chown_started.or(self.publish_started()), end).filter(|_| possible))
     }
 
-    fn publish_started(&self) -> Option<Time> {
+    fn publish_started(&self) -> Option<Moment<C>> {
         self.staged.max(self.mount_started).max(self.attached)
     }
 
     /// When the attempt was known to be over.
-    pub(super) fn over(&self) -> Option<Time> {
+    pub(super) fn over(&self) -> Option<Moment<C>> {
         self.finished.or(self.pod_started).or(self.unmount_started)
     }
 
-    pub(super) fn begin(time: Time) -> Self {
+    pub(super) fn begin(time: Moment<C>) -> Self {
         Self { first_seen: time, last_seen: time, ..Self::default() }
     }
 
     /// Whether `step` at `time` belongs to a later attempt than this one.
-    pub(super) fn is_followed_by(&self, step: &Step, time: Time) -> bool {
+    pub(super) fn is_followed_by(&self, step: &Step, time: Moment<C>) -> bool {
         if time <= self.last_seen {
             return false;
         }
-        let later_than = |end: Option<Time>| end.is_some_and(|end| time - end > LATE_SECONDS);
+        let later_than = |end: Option<Moment<C>>| end.is_some_and(|end| time - end > LATE_SECONDS);
         let publishing = self.staged.is_some() || self.skipped || self.chowned();
         later_than(self.over())
             || match step {
@@ -170,21 +173,22 @@ impl Setup {
             }
     }
 
-    fn started_apart_from(&self, time: Time) -> bool {
+    fn started_apart_from(&self, time: Moment<C>) -> bool {
         self.chown_started.is_some_and(|started| time - started > SAME_START_SECONDS)
     }
 
     /// Takes in a step of this attempt. Taking it in twice changes nothing.
-    pub(super) fn apply(&mut self, step: &Step, time: Time) {
-        let keep_first =
-            |slot: &mut Option<Time>, time: Time| *slot = Some(slot.map_or(time, |old| old.min(time)));
+    pub(super) fn apply(&mut self, step: &Step, time: Moment<C>) {
+        let keep_first = |slot: &mut Option<Moment<C>>, time: Moment<C>| {
+            *slot = Some(slot.map_or(time, |old| old.min(time)))
+        };
         self.last_seen = self.last_seen.max(time);
         match step {
             Step::AttachStarted => keep_first(&mut self.attach_started, time),
             Step::MountStarted => {
                 // The line is logged after the work has been started, which may have got further by then.
                 let further = [self.staged, self.chown_started, self.finished].into_iter().flatten();
-                keep_first(&mut self.mount_started, further.fold(time, Time::min));
+                keep_first(&mut self.mount_started, further.fold(time, Ord::min));
             }
             Step::Attached => self.attached = self.attached.max(Some(time)),
             Step::Staged => keep_first(&mut self.staged, time),
@@ -197,13 +201,14 @@ impl Setup {
                 self.chown_started.get_or_insert((time - WARNING_SECONDS).max(earliest));
             }
             Step::Processed(count) => self.processed = self.processed.max(Some((time, *count))),
-            Step::Refused { count, first, root } => {
+            Step::Refused { count, span, cause, root } => {
                 if self.last_refusal.is_none_or(|last| time > last) {
                     self.refusals = self.refusals.saturating_add(*count);
-                    self.last_refusal = Some(time);
+                    (self.last_refusal, self.refusal) = (Some(time), Some(*cause));
                 }
-                keep_first(&mut self.first_refusal, time.min(*first));
+                keep_first(&mut self.first_refusal, time - span.as_secs_f64());
                 if *root {
+                    self.refusal = Some(*cause);
                     self.root_refused = true;
                     keep_first(&mut self.chown_ended, time);
                 }

@@ -1,8 +1,12 @@
+use std::time::Duration;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::kubelet::log::Names;
+use crate::kubelet::refusal::Refusal;
+use crate::time::Time;
 
 fn at(seconds: f64) -> Time {
     Time::from_parts(1_800_000_000, 0) + seconds
@@ -113,11 +117,16 @@ fn a_set_up_after_the_clock_was_set_back_is_not_lost() {
 
 #[test]
 fn a_refused_root_ends_the_chown() {
-    let refused = |count, first, root| Step::Refused { count, first: at(first), root };
+    let refused = |count, span, root| Step::Refused {
+        count,
+        span: Duration::from_secs_f64(span),
+        cause: Refusal::ReadOnly,
+        root,
+    };
     let setup = &attempts(&[
-        (29.0, refused(90, 0.5, false)),
+        (29.0, refused(90, 28.5, false)),
         (30.0, Step::ChownSlow),
-        (35.0, refused(1, 35.0, true)),
+        (35.0, refused(1, 0.0, true)),
     ])[0];
     assert_eq!((setup.chown_seconds(), setup.refusals, setup.first_refusal), (Some(35.0), 91, Some(at(0.5))));
 }
@@ -186,7 +195,12 @@ fn any_record() -> impl Strategy<Value = Record> {
     (-2000.0..2000.0, prop::sample::select(&["u1", "u2"][..]), 0..20usize).prop_map(
         |(seconds, uid, kind): (f64, _, _)| {
             use Step::*;
-            let refused = |root| Refused { count: u64::MAX, first: at(seconds.sin() * 50.0), root };
+            let refused = |root| Refused {
+                count: u64::MAX,
+                span: Duration::from_secs_f64(f64::sin(seconds).abs() * 50.0),
+                cause: Refusal::Other,
+                root,
+            };
             let failed = |chown_aborted| Failed { chown_aborted, cause: String::new() };
             let steps = [
                 AttachStarted,
@@ -219,7 +233,7 @@ proptest! {
 
     #[test]
     fn any_records_give_no_negative_span_and_leave_nothing(records in prop::collection::vec(any_record(), 0..60)) {
-        for Attempt { setup, .. } in Ledger::replay(&records) {
+        for Replayed { setup, .. } in Ledger::replay(&records) {
             let Phases { attach, stage, publish, total } = setup.phases(setup.chown_seconds());
             let spans = [attach, stage, publish, total, setup.seconds(), setup.chown_lower_bound(), setup.chown_upper_bound()];
             prop_assert!(spans.into_iter().flatten().all(|seconds| seconds >= 0.0), "{setup:?}");

@@ -1,273 +1,286 @@
-//! A pod's mounted volume: its current attempt, and when to look at it.
+//! A pod's mounted volume: its coming and going, and when to look at it.
 
 use std::collections::BTreeMap;
 
-use super::{LINGER, Tracker, VolumeId};
+use super::attempt::{Attempt, Duty, Occasion};
+use super::{Health, LINGER, Tracker, VolumeId};
 use crate::cluster::node::Stage;
-use crate::kubelet::log::Record;
 use crate::kubelet::ownership::{ChangePolicy, Plugin};
 use crate::kubelet::paths::{SetupKey, VolumePath};
-use crate::time::Time;
-use crate::tracker::attempt::{Attempt, Seen, Setting, Verdict};
-use crate::volume::Filesystem;
-use crate::volume::trail::Look;
+use crate::time::{Steady, Window};
+use crate::tracker::walk::{Opening, Outcome, Timekeeper};
+use crate::volume::trail::{Look, Read};
+use crate::volume::watch::WalkId;
 
-/// How long to wait for a new census before following a chown by the last one.
-const CENSUS_PATIENCE: f64 = 3.0;
+/// The application may reset the root soon after it starts, so the first pauses at rest are this short.
+const SHORTEST_REST: f64 = 0.2;
+/// Seconds between tries at a volume that cannot be read.
+const UNREADABLE_PAUSE: f64 = 1.0;
+/// A running pod's volumes have been in the mount table for this many seconds.
+const SURELY_MOUNTED: f64 = 30.0;
+/// A set-up that only the log shows is forgotten after this many seconds without a line, whatever its pod does.
+const LONGEST_SILENCE: f64 = 86_400.0;
 
 /// A look to take. Each is answered once, and no other is asked of that mount meanwhile.
 #[derive(Clone, Debug)]
 pub struct Probe {
     pub path: VolumePath,
+    pub walk: WalkId,
     pub look: Look,
     /// Also ask for the filesystem's type, and its count of inodes if that is the volume's.
     pub filesystem: bool,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Place {
+    Mounted(VolumePath),
+    /// Only the log shows it.
+    Logged,
+    /// It has gone, and is kept until its walks have ended.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Turn {
+    Due(Steady),
+    /// A look is under way, and another may be due when it ends.
+    Looking(Steady),
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Mount {
-    /// `None` for a set-up that only the log shows.
-    pub place: Option<VolumePath>,
+    pub place: Place,
     pub volume: Option<VolumeId>,
-    pub attempt: Attempt,
-    pub hung: bool,
+    /// The latest, after any earlier ones that are not done with.
+    pub attempts: Vec<Attempt>,
+    /// Known from the first look.
+    pub timekeeper: Option<Timekeeper>,
+    pub health: Health,
     pub unreadable: bool,
     /// The kubelet has begun to unmount it.
     pub unmounting: bool,
-    next_probe: Time,
-    probing: bool,
-    /// When the last verdict came.
-    settled: Time,
+    /// Another pod had the same local volume mounted, so the kubelet leaves this one alone.
+    pub is_second: bool,
+    pub turn: Turn,
+    /// When a walk was last followed on it.
+    pub busy: Option<Steady>,
 }
 
 impl Mount {
-    fn new(place: Option<VolumePath>, attempt: Attempt) -> Self {
-        let now = attempt.began;
+    pub fn new(place: Place, attempt: Attempt, now: Steady) -> Self {
         Self {
             place,
             volume: None,
-            attempt,
-            hung: false,
+            attempts: vec![attempt],
+            timekeeper: None,
+            health: Health::Answering,
             unreadable: false,
             unmounting: false,
-            next_probe: now,
-            probing: false,
-            settled: now,
+            is_second: false,
+            turn: Turn::Due(now),
+            busy: None,
         }
     }
 
-    pub fn due(&self) -> Option<Time> {
-        (self.place.is_some() && !self.probing).then_some(self.next_probe)
+    pub fn latest(&self) -> &Attempt {
+        self.attempts.last().expect("a mount keeps its latest attempt")
+    }
+
+    pub fn latest_mut(&mut self) -> &mut Attempt {
+        self.attempts.last_mut().expect("a mount keeps its latest attempt")
+    }
+
+    /// Whether the root is as the pod's start has left it.
+    pub fn is_settled(&self) -> bool {
+        let latest = self.latest();
+        let is_known_repeat = latest.occasion == Occasion::Repeat && latest.walk.running().is_none();
+        latest.duty == Duty::None || is_known_repeat
+    }
+
+    pub fn path(&self) -> Option<&VolumePath> {
+        if let Place::Mounted(path) = &self.place { Some(path) } else { None }
+    }
+
+    pub fn due(&self) -> Option<Steady> {
+        if let Turn::Due(due) = self.turn { Some(due) } else { None }
+    }
+
+    pub fn hasten(&mut self, time: Steady) {
+        let (Turn::Due(due) | Turn::Looking(due)) = &mut self.turn;
+        *due = time.min(*due);
     }
 }
 
 impl Tracker {
     /// The looks that are due.
-    pub fn probes(&mut self, now: Time) -> Vec<Probe> {
+    pub fn probes(&mut self, now: Steady) -> Vec<Probe> {
         let due = self.mounts.iter().filter(|(_, mount)| mount.due().is_some_and(|due| due <= now));
-        let due: Vec<_> =
-            due.map(|(key, _)| (key.clone(), self.setting(key, now), self.is_leaving(key))).collect();
-        let probe = |(key, setting, leaving): (SetupKey, Setting, bool)| {
-            let mount = self.mounts.get_mut(&key)?;
-            let at_rest = mount.attempt.verdict().is_some();
-            if at_rest && leaving {
-                mount.next_probe = now + self.settings.rest;
-                return None;
-            }
-            (mount.probing, mount.next_probe) = (true, Time::MAX);
-            let mut look = mount.attempt.look(now, &setting);
-            // Listing a large directory holds it open for as long as a census would.
-            look.list = look.list.filter(|_| !leaving || look.ends.is_none());
-            let known = mount.volume.as_ref().is_none_or(|id| self.volumes[id].filesystem.is_some());
-            Some(Probe { path: mount.place.clone()?, look, filesystem: at_rest || !known })
+        let due: Vec<_> = due.map(|(key, _)| key.clone()).collect();
+        due.iter().filter_map(|key| self.take_turn(key, now)).collect()
+    }
+
+    fn take_turn(&mut self, key: &SetupKey, now: Steady) -> Option<Probe> {
+        let mount = self.mounts.get(key)?;
+        let (at_rest, is_leaving) = (!mount.latest().is_open(), self.is_leaving(key));
+        let Some(path) = mount.path().filter(|_| !(at_rest && is_leaving)).cloned() else {
+            self.mounts.get_mut(key)?.turn = Turn::Due(Steady::MAX);
+            self.wait_blind(key, now);
+            self.plan_turn(key, now);
+            return None;
         };
-        due.into_iter().filter_map(probe).collect()
+        let lacks_filesystem = mount.volume.as_ref().is_some_and(|id| self.volumes[id].filesystem.is_none());
+        let filesystem = at_rest || lacks_filesystem || mount.timekeeper.is_none();
+        let signature = self.signature(key, mount.latest(), now);
+        let root_may_settle_it = self.root_may_settle_it(key, mount);
+        let mount = self.mounts.get_mut(key)?;
+        mount.turn = Turn::Looking(Steady::MAX);
+        let attempt = mount.latest_mut();
+        let mut look = if root_may_settle_it { Look::default() } else { attempt.walk.look(&signature, now) };
+        if is_leaving {
+            // Listing a large directory, or finding every landmark, holds the volume open as a census would.
+            look.tail.take_if(|tail| matches!(tail, Read::Anew));
+            look.posts = None;
+        }
+        Some(Probe { path, walk: attempt.id, look, filesystem })
+    }
+
+    /// Whether a first look at the root and the kubelet's files may show that there is nothing to list or watch.
+    fn root_may_settle_it(&self, key: &SetupKey, mount: &Mount) -> bool {
+        let attempt = mount.latest();
+        attempt.outset.is_none()
+            && (self.request(key).policy == ChangePolicy::OnRootMismatch
+                || matches!(attempt.opening, Opening::Missed(_))
+                || self.is_ruled_out(key, mount, attempt))
+    }
+
+    /// Sets the time of the next turn, and forgets a mount that has gone and is done with.
+    pub(super) fn plan_turn(&mut self, key: &SetupKey, now: Steady) {
+        let Some(mount) = self.mounts.get(key) else { return };
+        let pauses = mount.attempts.iter().filter_map(|it| it.walk.pause(&self.signature(key, it, now), now));
+        let pause = pauses.reduce(f64::min);
+        let is_telling = mount.attempts.iter().any(|attempt| matches!(attempt.duty, Duty::Tell(_)));
+        if mount.place == Place::Gone && pause.is_none() && !is_telling {
+            self.mounts.remove(key);
+            return self.link(now);
+        }
+        let longest_rest = self.settings.rest.max(SHORTEST_REST);
+        let Some(mount) = self.mounts.get_mut(key) else { return };
+        let is_witnessed = !matches!(mount.latest().opening, Opening::Missed(_));
+        if pause.is_some() || is_telling || (mount.busy.is_none() && is_witnessed) {
+            mount.busy = Some(now);
+        }
+        let rest = mount
+            .busy
+            .map_or(longest_rest, |busy| (now.since(busy) / 2.0).clamp(SHORTEST_REST, longest_rest));
+        let least = match mount.place {
+            Place::Mounted(_) if mount.unreadable => UNREADABLE_PAUSE,
+            Place::Mounted(_) => 0.0,
+            Place::Logged | Place::Gone => SHORTEST_REST,
+        };
+        mount.hasten(now + pause.unwrap_or(rest).max(least));
+    }
+
+    pub fn is_mounted(&self, key: &SetupKey) -> bool {
+        self.mounts.get(key).and_then(Mount::path).is_some()
     }
 
     /// Whether a mount is gone or about to go, so that nothing on it may be held open.
     pub fn is_leaving(&self, key: &SetupKey) -> bool {
-        self.mounts.get(key).is_none_or(|mount| mount.unmounting)
+        self.mounts.get(key).is_none_or(|mount| mount.unmounting || mount.place == Place::Gone)
             || self.pods.get(&key.pod).is_some_and(|pod| pod.facts.stage.is_leaving())
     }
 
+    /// The walks that still need their watches.
+    pub fn followed(&self) -> Vec<WalkId> {
+        let attempts = self.mounts.values().flat_map(|mount| &mount.attempts);
+        attempts.filter(|attempt| attempt.is_open()).map(|attempt| attempt.id).collect()
+    }
+
     /// False if no mount can be read, or a running pod's volume is missing from the mount table.
-    pub fn volumes_up(&self, now: Time) -> bool {
-        let running =
-            self.pods.iter().filter(|(_, pod)| pod.facts.stage == Stage::Running && now - pod.since > 30.0);
-        let missing = running.into_iter().any(|(uid, pod)| {
+    pub fn volumes_up(&self, now: Steady) -> bool {
+        let mut running = self
+            .pods
+            .iter()
+            .filter(|(_, pod)| pod.facts.stage == Stage::Running && now - pod.since > SURELY_MOUNTED);
+        let missing = running.any(|(uid, pod)| {
             pod.resolution.iter().flat_map(|resolution| &resolution.bindings).any(|binding| {
                 let key = SetupKey { pod: uid.clone(), volume: binding.volume.clone() };
                 let is_mounted = binding.storage.plugin != Plugin::Unmanaged && !binding.storage.block;
-                is_mounted && self.mounts.get(&key).is_none_or(|mount| mount.place.is_none())
+                is_mounted && !self.is_mounted(&key)
             })
         });
         let blind = !self.mounts.is_empty() && self.mounts.values().all(|mount| mount.unreadable);
         self.has_read_mounts && !missing && !blind
     }
 
-    pub(super) fn mounts_changed(&mut self, table: Vec<VolumePath>, now: Time) {
-        let witnessed = std::mem::replace(&mut self.has_read_mounts, true);
-        let table: BTreeMap<_, _> = table.into_iter().map(|place| (place.key.clone(), place)).collect();
-        let gone =
-            self.mounts.iter().filter(|(key, mount)| mount.place.is_some() && !table.contains_key(key));
-        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.remove_mount(key, now);
+    /// `when` holds the moment at which the table changed.
+    pub(super) fn mounts_changed(&mut self, table: Vec<VolumePath>, when: Window, now: Steady) {
+        let was_watching = std::mem::replace(&mut self.has_read_mounts, true);
+        let mut table: BTreeMap<_, _> = table.into_iter().map(|path| (path.key.clone(), path)).collect();
+        let mut gone = Vec::new();
+        for (key, _) in self.mounts.iter().filter(|(_, mount)| mount.path().is_some()) {
+            if table.remove(key).is_none() {
+                gone.push(key.clone());
+            }
         }
-        for (key, place) in table {
-            let mount = self.mounts.entry(key.clone()).or_insert_with(|| {
-                let mut attempt = Attempt::new(now, witnessed, witnessed);
-                attempt.read(self.ledger.latest(&key));
-                Mount::new(None, attempt)
-            });
-            mount.place = Some(place);
+        gone.iter().for_each(|key| self.unmount(key, when.to, now));
+        let is_second = |path: &VolumePath| {
+            path.is_local()
+                && self.mounts.values().filter_map(Mount::path).any(|it| it.key.volume == path.key.volume)
+        };
+        let added: Vec<_> = table.into_values().map(|path| (is_second(&path), path)).collect();
+        let opening = if was_watching { Opening::Mounted(when) } else { Opening::Missed(now) };
+        for (is_second, path) in added {
+            let key = path.key.clone();
+            self.mount(&key, Place::Mounted(path), opening, now).is_second = is_second;
+            self.read_ledger(&key, now);
         }
         self.link(now);
     }
 
-    fn remove_mount(&mut self, key: SetupKey, now: Time) {
-        self.cut(&key, now, false);
-        self.mounts.remove(&key);
-        self.unmounted.insert(key, now);
-    }
-
-    pub(super) fn hasten(&mut self, key: &SetupKey, now: Time) {
-        if let Some(mount) = self.mounts.get_mut(key) {
-            mount.next_probe = mount.next_probe.min(now);
-        }
-    }
-
-    pub(super) fn logged(&mut self, record: &Record, now: Time) {
-        let Some(key) = self.ledger.observe(record) else { return };
-        if let Some(setup) = self.ledger.latest(&key).filter(|setup| setup.finished == Some(record.time)) {
-            self.hold_setup(&key, setup.clone(), now);
-        }
-        self.read_ledger(&key, now.max(record.time));
-    }
-
-    pub(super) fn read_ledger(&mut self, key: &SetupKey, now: Time) {
-        let Some(setup) = self.ledger.latest(key).cloned() else { return };
-        // The log alone can prove a chown on a volume that the agent cannot see.
-        let open = setup.chown_started.or(setup.first_refusal).filter(|_| setup.finished.is_none());
-        let unseen = self.mounts.get(key).map_or(!self.unmounted.contains_key(key), |mount| {
-            mount.place.is_none() && mount.attempt.verdict().is_some() && open > Some(mount.attempt.began)
-        });
-        if let Some(since) = open.filter(|_| unseen && setup.unmount_started.is_none()) {
-            self.mounts.insert(key.clone(), Mount::new(None, Attempt::new(since, true, true)));
-            self.link(now);
-        }
-        let Some(mount) = self.mounts.get_mut(key) else { return };
-        mount.unmounting |= setup.unmount_started.is_some_and(|time| time >= mount.attempt.began);
-        if mount.attempt.read(Some(&setup)) {
-            match mount.place {
-                Some(_) => self.hasten(key, now),
-                None => self.advance(key, now, None, now),
-            }
-        }
-    }
-
-    pub(super) fn probed(
+    /// Begins an attempt on a new mount, unless the log has shown it already.
+    pub(super) fn mount(
         &mut self,
         key: &SetupKey,
-        at: Time,
-        found: Option<(Seen, Option<Filesystem>)>,
-        now: Time,
-    ) {
-        let Some(mount) = self.mounts.get_mut(key).filter(|mount| mount.probing) else { return };
-        (mount.probing, mount.unreadable) = (false, found.is_none());
-        let (seen, filesystem) = found.map_or((None, None), |(seen, filesystem)| (Some(seen), filesystem));
-        if let (Some(seen), Some(volume)) =
-            (&seen, mount.volume.as_ref().and_then(|id| self.volumes.get_mut(id)))
-        {
-            volume.root = Some((seen.sighting.root, seen.at));
-            volume.filesystem = filesystem.or(volume.filesystem.take());
-        }
-        match seen {
-            Some(seen) if mount.attempt.is_superseded(&seen) => self.begin_again(key, &seen, now),
-            seen => self.advance(key, at, seen.as_ref(), now),
-        }
+        place: Place,
+        opening: Opening,
+        now: Steady,
+    ) -> &mut Mount {
+        let attempt = self.new_attempt(opening, now);
+        let mount = self.mounts.entry(key.clone()).and_modify(|mount| {
+            if mount.place != Place::Logged || !mount.latest().is_open() {
+                mount.attempts.push(attempt.clone());
+            }
+            (mount.place, mount.unmounting, mount.turn) = (place.clone(), false, Turn::Due(now));
+        });
+        mount.or_insert_with(|| Mount::new(place, attempt, now))
+    }
+
+    pub(super) fn new_attempt(&mut self, opening: Opening, now: Steady) -> Attempt {
+        self.last_walk.0 += 1;
+        Attempt::new(self.last_walk, opening, now)
+    }
+
+    fn unmount(&mut self, key: &SetupKey, at: Steady, now: Steady) {
+        let closed = self.closed(at, Outcome::Unknown, now);
         let Some(mount) = self.mounts.get_mut(key) else { return };
-        // The application may reset the root soon after it starts, so the first pauses are short.
-        let rest = (now.since(mount.settled) / 2.0).clamp(0.2, self.settings.rest.max(0.2));
-        let rest = if mount.attempt.witnessed || now == mount.settled { rest } else { self.settings.rest };
-        let least = if mount.unreadable { 1.0 } else { 0.0 };
-        mount.next_probe = mount.next_probe.min(now + mount.attempt.pause(now).unwrap_or(rest).max(least));
-    }
-
-    /// The kubelet is setting the volume up again: a retry, a republish, or after its own restart.
-    fn begin_again(&mut self, key: &SetupKey, seen: &Seen, now: Time) {
-        if self.mounts[key].attempt.chown().is_some() {
-            self.advance(key, seen.at, Some(seen), now);
-        }
-        let began = seen.sighting.pod.published.map_or(now, |wall| (wall - seen.ahead).min(now));
-        self.cut(key, began, true);
-        let mut attempt = Attempt::new(began, true, false);
-        attempt.read(self.ledger.latest(key));
-        if let Some(mount) = self.mounts.get_mut(key) {
-            (mount.attempt, mount.next_probe) = (attempt, now);
-        }
-    }
-
-    fn advance(&mut self, key: &SetupKey, at: Time, seen: Option<&Seen>, now: Time) {
-        let setting = self.setting(key, now);
-        let verdict = self.mounts.get_mut(key).and_then(|mount| mount.attempt.advance(at, seen, &setting));
-        self.conclude(key, verdict, now);
-    }
-
-    fn cut(&mut self, key: &SetupKey, now: Time, retried: bool) {
-        let verdict = self.mounts.get_mut(key).and_then(|mount| mount.attempt.cut(now, retried));
-        self.conclude(key, verdict, now);
-    }
-
-    fn conclude(&mut self, key: &SetupKey, verdict: Option<Verdict>, now: Time) {
-        let (Some(verdict), Some(mount)) = (verdict, self.mounts.get_mut(key)) else { return };
-        mount.settled = now;
-        let attempt = mount.attempt.clone();
-        if let Some(id) = mount.volume.clone() {
-            self.learn(&id, &attempt, now);
-        }
-        self.hold_verdict(key, &attempt, verdict, now);
-    }
-
-    fn setting(&self, key: &SetupKey, now: Time) -> Setting {
-        let mount = &self.mounts[key];
-        let request = self.pods.get(&key.pod).map(|pod| pod.facts.request).unwrap_or_default();
-        let volume = mount.volume.as_ref().map(|id| &self.volumes[id]);
-        let attempt = &mount.attempt;
-        let will_do = |began: Time| {
-            began >= attempt.began
-                || attempt.repeat
-                || now - attempt.began > CENSUS_PATIENCE
-                || self.is_leaving(key)
-        };
-        Setting {
-            fs_group: request.fs_group,
-            on_root_mismatch: request.policy == ChangePolicy::OnRootMismatch,
-            exempt: self.chown_to(key).is_some_and(|group| group.is_err()),
-            csi: mount.place.as_ref().is_none_or(VolumePath::is_csi),
-            shared: volume.is_some_and(|volume| volume.binding.storage.shared),
-            crowded: self.mounts.keys().any(|other| other.volume == key.volume && other != key),
-            log_up: self.log_up,
-            accounted: volume.and_then(|volume| volume.accounted.clone()),
-            census: volume
-                .and_then(|volume| volume.census.clone())
-                .filter(|(_, at)| will_do(*at))
-                .map(|(it, _)| it),
-        }
+        mount.attempts.iter_mut().for_each(|attempt| attempt.close(closed));
+        (mount.place, mount.health, mount.turn) = (Place::Gone, Health::Answering, Turn::Due(now));
+        self.unmounted.insert(key.clone(), now);
     }
 
     /// Ends the set-ups that only the log showed, since no unmount will.
-    pub(super) fn sweep_mounts(&mut self, now: Time) {
+    pub(super) fn sweep_mounts(&mut self, now: Steady) {
         let is_over = |key: &SetupKey, mount: &Mount| {
-            let stage = self.pods.get(&key.pod).map(|pod| (pod.facts.stage, now - pod.since));
             let quiet = self.ledger.latest(key).map_or(f64::MAX, |setup| now - setup.last_seen);
-            mount.attempt.verdict().is_some() && now - mount.settled > LINGER
-                || mount.unmounting
-                || stage.is_some_and(|(stage, _)| stage != Stage::Pending) && quiet > LINGER
-                || quiet > 86_400.0
+            let has_moved_on = self.pods.get(&key.pod).is_some_and(|pod| pod.facts.stage != Stage::Pending);
+            let is_done = has_moved_on || !mount.latest().is_open();
+            mount.unmounting || (is_done && quiet > LINGER) || quiet > LONGEST_SILENCE
         };
-        let over = self.mounts.iter().filter(|(key, mount)| mount.place.is_none() && is_over(key, mount));
+        let over =
+            self.mounts.iter().filter(|(key, mount)| mount.place == Place::Logged && is_over(key, mount));
         for key in over.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.remove_mount(key, now);
+            self.unmount(&key, now, now);
         }
         self.link(now);
     }

@@ -1,17 +1,21 @@
 //! What has ended and is to be told once, held until the pod and the count that go with it are known.
 
 use super::Tracker;
+use super::attempt::{Attempt, Occasion};
 use crate::kubelet::paths::SetupKey;
-use crate::time::Time;
-use crate::tracker::attempt::{Attempt, Ended, Verdict};
+use crate::report::{PodReport, VolumeReport};
+use crate::time::{Steady, SteadyClock, Time};
+use crate::tracker::attribution::Walker;
 use crate::tracker::ledger::{Outcome, Phases, Setup};
-use crate::tracker::report::{Evidence, PodReport, VolumeReport};
+use crate::tracker::walk::{Ended, Finding, Opening};
 
 /// How long to wait for a census, for the log's last line, and for an API that works or does not.
 const FOR_CENSUS: f64 = 10.0;
 const FOR_LOG: f64 = 1.5;
 const FOR_API: f64 = 10.0;
 const FOR_API_DOWN: f64 = 900.0;
+/// A set-up's lines come from several threads, so one may follow its last.
+const FOR_LAST_LINE: f64 = 0.1;
 /// Past this many, nothing waits.
 const MOST_HELD: usize = 2000;
 
@@ -24,6 +28,9 @@ pub enum Notice {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finished {
     pub key: SetupKey,
+    /// Names this chown, the same for every agent that sees it.
+    pub name: Time,
+    pub occasion: Occasion,
     pub ended: Ended,
     /// `None` if the API never told.
     pub volume: Option<VolumeReport>,
@@ -35,39 +42,50 @@ pub struct Finished {
 #[derive(Clone, Debug)]
 pub(super) struct Held {
     pub key: SetupKey,
-    at: Time,
+    at: Steady,
     what: What,
 }
 
 #[derive(Clone, Debug)]
 enum What {
-    Chown(Ended),
+    Chown {
+        ended: Ended,
+        name: Time,
+        occasion: Occasion,
+        is_claimed: bool,
+    },
     /// The log's account of a set-up that succeeded.
-    Logged(Box<Setup>),
-    /// The volume's account, for a log that has no line for the end: published, ready, and the chown.
-    Mounted(Option<Time>, Time, Option<f64>),
+    Logged(Box<Setup<SteadyClock>>),
+    /// The seconds from the call to the driver to the walk or the mount, for a log that has no line for the end.
+    Published(Option<f64>),
 }
 
 impl Tracker {
-    pub(super) fn hold_setup(&mut self, key: &SetupKey, setup: Setup, now: Time) {
+    pub(super) fn hold_setup(&mut self, key: &SetupKey, setup: Setup<SteadyClock>, now: Steady) {
         let again = |held: &Held| held.key == *key && matches!(held.what, What::Logged(_));
         if setup.outcome == Outcome::Succeeded && !self.held.iter().any(again) {
             self.held.push(Held { key: key.clone(), at: now, what: What::Logged(Box::new(setup)) });
         }
     }
 
-    pub(super) fn hold_verdict(&mut self, key: &SetupKey, attempt: &Attempt, verdict: Verdict, now: Time) {
-        let ended = if let Verdict::Chown(ended) = verdict { Some(ended) } else { None };
-        if attempt.mounted {
-            let ready = ended.as_ref().map_or(attempt.began, |ended| ended.since + ended.seconds);
-            let what = What::Mounted(attempt.published, ready, ended.as_ref().map(|ended| ended.seconds));
-            self.held.retain(|held| held.key != *key || !matches!(held.what, What::Mounted(..)));
-            self.held.push(Held { key: key.clone(), at: now, what });
+    pub(super) fn hold_finding(&mut self, key: &SetupKey, attempt: &Attempt, walker: Walker, now: Steady) {
+        let ended = match attempt.walk.finding() {
+            Some(Finding::Walked(ended)) if walker == Walker::Kubelet => Some(ended),
+            _ => None,
+        };
+        let held = |what| Held { key: key.clone(), at: now, what };
+        if let Opening::Mounted(mount) = attempt.opening {
+            let answered = ended.map_or(mount.middle(), |ended| ended.began);
+            self.held.retain(|held| held.key != *key || !matches!(held.what, What::Published(_)));
+            self.held.push(held(What::Published(attempt.published().map(|called| answered.since(called)))));
         }
-        self.held.extend(ended.map(|ended| Held { key: key.clone(), at: now, what: What::Chown(ended) }));
+        if let Some(ended) = ended.cloned() {
+            let Attempt { occasion, is_claimed, .. } = *attempt;
+            self.held.push(held(What::Chown { ended, name: attempt.name(), occasion, is_claimed }));
+        }
     }
 
-    pub(super) fn release(&mut self, now: Time) -> Vec<Notice> {
+    pub(super) fn release(&mut self, now: Steady) -> Vec<Notice> {
         let crowded = self.held.len() > MOST_HELD;
         let held = std::mem::take(&mut self.held);
         let (ready, waiting): (Vec<_>, _) =
@@ -76,17 +94,17 @@ impl Tracker {
         ready.into_iter().filter_map(|held| self.notice(held, now)).collect()
     }
 
-    fn is_due(&self, held: &Held, now: Time) -> bool {
+    fn is_due(&self, held: &Held, now: Steady) -> bool {
         let waited = now - held.at;
         match &held.what {
-            What::Mounted(..) => waited > FOR_LOG,
+            What::Published(_) => waited > FOR_LOG,
             What::Logged(_) => {
-                let open = self.mounts.get(&held.key).is_some_and(|mount| mount.attempt.verdict().is_none());
-                waited > if open { FOR_CENSUS } else { 0.1 }
+                let open = self.mounts.get(&held.key).is_some_and(|mount| mount.latest().is_open());
+                waited > if open { FOR_CENSUS } else { FOR_LAST_LINE }
             }
-            What::Chown(_) => match self.identify(&held.key).filter(|_| self.drivers.is_some()) {
+            What::Chown { .. } => match self.identify(&held.key).filter(|_| self.drivers.is_some()) {
                 Some((id, ..)) => self.volumes.get(&id).is_none_or(|volume| {
-                    !volume.is_unrated() || volume.unmounted.is_some() || waited > FOR_CENSUS
+                    volume.unrated.is_none() || volume.unmounted.is_some() || waited > FOR_CENSUS
                 }),
                 None if !self.settings.has_api => true,
                 None => {
@@ -96,32 +114,31 @@ impl Tracker {
         }
     }
 
-    fn notice(&self, Held { key, what, .. }: Held, now: Time) -> Option<Notice> {
+    fn notice(&self, Held { key, what, .. }: Held, now: Steady) -> Option<Notice> {
         let logged = self.ledger.latest(&key);
         match what {
             What::Logged(setup) => {
-                let chown = match self.mounts.get(&key).and_then(|mount| mount.attempt.verdict()) {
-                    Some(Verdict::Chown(ended)) => Some(ended.seconds),
+                let chown = match self.mounts.get(&key).and_then(|mount| mount.latest().walk.finding()) {
+                    Some(Finding::Walked(ended)) => Some(ended.seconds),
                     _ => None,
                 };
                 Some(Notice::Setup(setup.phases(chown)))
             }
-            What::Mounted(..) if logged.is_some_and(|setup| setup.finished.is_some()) => None,
-            What::Mounted(published, ready, chown) => {
+            What::Published(_) if logged.is_some_and(|setup| setup.finished.is_some()) => None,
+            What::Published(publish) => {
                 let logged = logged.map(|setup| setup.phases(None)).unwrap_or_default();
-                let publish =
-                    published.map(|published| (ready.since(published) - chown.unwrap_or(0.0)).max(0.0));
                 Some(Notice::Setup(Phases { publish, total: None, ..logged }))
             }
-            What::Chown(ended) => {
-                // The stamps were read before the API could say that they cannot be the kubelet's.
-                let exempt = self.chown_to(&key).is_some_and(|group| group.is_err());
-                let proven =
-                    ended.evidence == Evidence::Log || logged.is_some_and(|it| it.chown_started.is_some());
+            // The walk ended before the API could say that it cannot be the kubelet's.
+            What::Chown { is_claimed: false, .. }
+                if self.chown_to(&key).is_some_and(|group| group.is_err()) =>
+            {
+                None
+            }
+            What::Chown { ended, name, occasion, .. } => {
                 let (volume, pod) = self.describe(&key, now);
                 let retries = self.identify(&key).is_some_and(|(.., binding)| binding.storage.is_csi());
-                (proven || !exempt)
-                    .then(|| Notice::Chown(Box::new(Finished { key, ended, volume, pod, retries })))
+                Some(Notice::Chown(Box::new(Finished { key, name, occasion, ended, volume, pod, retries })))
             }
         }
     }

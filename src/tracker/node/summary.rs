@@ -1,17 +1,25 @@
 //! The tracker's state as a report.
 
-use super::mount::Mount;
+use super::mount::{Mount, Place};
 use super::volume::Volume;
-use super::{Tracker, VolumeId};
+use super::{Health, Occasion, Tracker, VolumeId};
 use crate::cluster::node::Stage;
 use crate::forecast::{Basis, Forecast};
 use crate::kubelet::ownership::ChangePolicy;
 use crate::kubelet::paths::SetupKey;
-use crate::time::Time;
-use crate::tracker::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
+use crate::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
+use crate::time::Steady;
+use crate::tracker::attribution::Walker;
+use crate::tracker::profile::Conduct;
+
+/// A census is this many times as fast as a chown or more, so one still running after this many seconds tells too.
+const CENSUS_SPEEDUP: f64 = 10.0;
+const SLOW_CENSUS: f64 = 3.0;
+/// The pace of a chown's first second is a poor guide.
+const UNSTEADY_SECONDS: f64 = 1.0;
 
 impl Tracker {
-    pub fn report(&self, now: Time) -> NodeReport {
+    pub fn report(&self, now: Steady) -> NodeReport {
         let volumes =
             self.by_volume().map(|(id, volume, mounts)| self.volume_report(id, volume, &mounts, now));
         NodeReport {
@@ -22,12 +30,15 @@ impl Tracker {
     }
 
     /// One set-up's volume and pod, even if the volume has been unmounted since.
-    pub(super) fn describe(&self, key: &SetupKey, now: Time) -> (Option<VolumeReport>, Option<PodReport>) {
+    pub(super) fn describe(&self, key: &SetupKey, now: Steady) -> (Option<VolumeReport>, Option<PodReport>) {
         let Some((id, namespace, binding)) = self.identify(key) else { return (None, None) };
         let unseen = Volume::new(namespace.into(), binding.clone());
         let volume = self.volumes.get(&id).unwrap_or(&unseen);
-        let mounts: Vec<_> =
-            self.mounts.iter().filter(|(_, mount)| mount.volume.as_ref() == Some(&id)).collect();
+        let mounts: Vec<_> = self
+            .mounts
+            .iter()
+            .filter(|(_, mount)| mount.volume.as_ref() == Some(&id) && mount.place != Place::Gone)
+            .collect();
         let pod = self.pod_report(key, volume, true, self.forecast(volume));
         (Some(self.volume_report(&id, volume, &mounts, now)), pod)
     }
@@ -41,12 +52,15 @@ impl Tracker {
         id: &VolumeId,
         volume: &Volume,
         mounts: &[(&SetupKey, &Mount)],
-        now: Time,
+        now: Steady,
     ) -> VolumeReport {
-        let settled = mounts.iter().all(|(_, mount)| mount.attempt.verdict().is_some());
+        let settled = mounts.iter().all(|(_, mount)| mount.is_settled());
         let chowned = mounts.iter().any(|(key, _)| self.chown_to(key).is_some_and(|group| group.is_ok()));
         // Until the landmarks have been read, a guess would stand where the trail may have the answer.
-        let judged = volume.sampled.is_some() || volume.last_chown.is_some() || volume.untouched || !chowned;
+        let judged = volume.sampled.is_some()
+            || volume.profile.last_chown.is_some()
+            || self.conduct(volume).is_no_walk()
+            || !chowned;
         let forecast = self.forecast(volume).filter(|_| judged);
         let mut pods: Vec<_> = mounts
             .iter()
@@ -60,6 +74,12 @@ impl Tracker {
             if worst.next_start.chowns() { forecast.map(seconds) } else { worst.predicted_seconds }
         };
         let count = volume.count();
+        let health = mounts.iter().map(|(_, mount)| mount.health).max().unwrap_or(Health::Answering);
+        let mut chowns: Vec<_> = mounts
+            .iter()
+            .filter_map(|(key, mount)| self.chown_report(key, mount, volume, health, now))
+            .collect();
+        chowns.sort_by(|a, b| b.elapsed_seconds.total_cmp(&a.elapsed_seconds));
         VolumeReport {
             node: self.settings.node.clone(),
             namespace: volume.namespace.clone(),
@@ -80,17 +100,16 @@ impl Tracker {
             predicted_seconds: predicted(|forecast| forecast.seconds),
             predicted_low_seconds: predicted(|forecast| forecast.low_seconds),
             predicted_high_seconds: predicted(|forecast| forecast.high_seconds),
+            confirmed: pods.first().is_none_or(|worst| worst.confirmed),
             full_chown_seconds: forecast.map(|forecast| forecast.seconds),
             basis: forecast.map(|forecast| forecast.basis),
-            last_chown: volume.last_chown,
+            last_chown: volume.profile.last_chown,
             root: volume.root.map(|(root, _)| root.ownership),
             drift: volume.drift,
-            chown_refused: volume.refused,
-            hung: mounts.iter().any(|(_, mount)| mount.hung),
-            chowns: mounts
-                .iter()
-                .filter_map(|(key, mount)| self.chown_report(key, mount, volume, now))
-                .collect(),
+            chown_refused: volume.profile.refusal.is_some(),
+            refusal: volume.profile.refusal,
+            hung: health == Health::Hung,
+            chowns,
             pods,
         }
     }
@@ -104,12 +123,12 @@ impl Tracker {
         forecast: Option<Forecast>,
     ) -> Option<PodReport> {
         let pod = self.pods.get(&key.pod)?;
-        let request = pod.facts.request;
+        let (request, conduct) = (pod.facts.request, self.conduct(volume));
         let next_start = match (self.chown_to(key)?, request.policy, volume.root) {
             (Err(exemption), ..) => NextStart::Exempt(exemption),
             _ if volume.binding.claim.as_ref().is_some_and(|claim| claim.disposable) => NextStart::NewVolume,
-            _ if volume.untouched => NextStart::NoChownSeen,
-            (_, ChangePolicy::Always, _) if judged || volume.last_chown.is_some() => NextStart::Chown,
+            _ if conduct.is_no_walk() => NextStart::NoChownSeen,
+            (_, ChangePolicy::Always, _) if judged || volume.profile.last_chown.is_some() => NextStart::Chown,
             (Ok(fs_group), ChangePolicy::OnRootMismatch, Some((root, _))) => {
                 match root.ownership.root_mismatches(fs_group)[..] {
                     [] => NextStart::RootMatches,
@@ -126,6 +145,7 @@ impl Tracker {
             fs_group: request.fs_group,
             policy: request.policy,
             next_start,
+            confirmed: !next_start.chowns() || conduct == Conduct::Walks,
             predicted_seconds: match next_start {
                 NextStart::Unknown => None,
                 _ if next_start.chowns() => forecast.map(|forecast| forecast.seconds),
@@ -134,16 +154,32 @@ impl Tracker {
         })
     }
 
-    fn chown_report(&self, key: &SetupKey, mount: &Mount, volume: &Volume, now: Time) -> Option<ChownReport> {
-        let chown = mount.attempt.chown()?;
-        let pod = self.pods.get(&key.pod);
-        let (elapsed, progress) = (chown.elapsed(now), chown.progress(now));
+    fn chown_report(
+        &self,
+        key: &SetupKey,
+        mount: &Mount,
+        volume: &Volume,
+        health: Health,
+        now: Steady,
+    ) -> Option<ChownReport> {
+        let attempt = mount.latest();
+        // One whose window has closed is over, though its figures may still be coming in.
+        let chown = attempt.walk.running().filter(|_| attempt.closed.is_none())?;
+        let signature = self.signature(key, attempt, now);
+        let (elapsed, progress) = (chown.elapsed(&signature, now), chown.progress(&signature, now));
+        if self.clues(key, attempt).walker(elapsed) != Walker::Kubelet {
+            return None;
+        }
+        let (pod, repeat) = (self.pods.get(&key.pod), attempt.occasion == Occasion::Repeat);
         let measured = self.forecast(volume).filter(|forecast| forecast.basis != Basis::Assumed);
         let expected = match progress {
             Some(progress) => elapsed + progress.remaining_seconds,
-            // A census is ten times as fast as a chown or more, so one that is still running tells too.
-            None if volume.census.is_none() && elapsed > 3.0 && !self.is_leaving(key) => 10.0 * elapsed,
-            None => chown.least_seconds(now).max(measured.map_or(0.0, |forecast| forecast.seconds)),
+            None if volume.census.is_none() && elapsed > SLOW_CENSUS && !self.is_leaving(key) => {
+                CENSUS_SPEEDUP * elapsed
+            }
+            None => {
+                chown.least_seconds(&signature, now).max(measured.map_or(0.0, |forecast| forecast.seconds))
+            }
         };
         let threshold = self.settings.slow_threshold;
         // The kubelet sets a claim's volume up for one pod at a time.
@@ -158,14 +194,14 @@ impl Tracker {
         Some(ChownReport {
             pod: pod.map_or_else(|| key.pod.to_string(), |pod| pod.facts.name.clone()),
             pod_uid: Some(key.pod.clone()),
-            id: chown.id(),
+            id: attempt.name(),
             elapsed_seconds: elapsed,
-            // The first second's pace is a poor guide.
-            slow: elapsed >= threshold || (elapsed >= 1.0 && expected >= threshold),
+            slow: elapsed >= threshold || (elapsed >= UNSTEADY_SECONDS && expected >= threshold),
             progress_ratio: progress.map(|progress| progress.ratio),
             remaining_seconds: progress.map(|progress| progress.remaining_seconds),
-            blocks_start: !(chown.repeat || pod_deleted) || !waiting.is_empty(),
-            repeat: chown.repeat,
+            blocks_start: !(repeat || pod_deleted) || !waiting.is_empty(),
+            repeat,
+            stalled: health != Health::Answering,
             pod_deleted,
             waiting_pods: waiting.iter().map(|(_, pod)| pod.facts.name.clone()).collect(),
             waiting_uids: waiting.iter().map(|(uid, _)| (*uid).clone()).collect(),

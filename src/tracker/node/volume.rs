@@ -1,68 +1,68 @@
 //! What is known of a volume, however many pods mount it.
 
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Tracker;
-use super::mount::Mount;
+use super::attempt::{Attempt, Occasion, Outset};
+use super::mount::{Mount, Place};
 use crate::cluster::node::Binding;
-use crate::forecast::{Basis, Rate};
+use crate::forecast::{self, Basis, Cache, Rate};
 use crate::kubelet::ownership::ChangePolicy;
-use crate::kubelet::paths::{PodUid, SetupKey, VolumePath};
-use crate::time::Time;
-use crate::tracker::attempt::{Attempt, Ending, MOST_SKEW, Verdict};
-use crate::tracker::report::{DriftSample, Evidence, LastChown};
+use crate::kubelet::paths::{PodUid, SetupKey};
+use crate::report::{DriftSample, Evidence, LastChown};
+use crate::time::{Steady, Window};
+use crate::tracker::attribution::{self, Walker};
+use crate::tracker::profile::{Conduct, Profile};
+use crate::tracker::walk::{Ended, Ending, Finding};
 use crate::volume::trail::{Origin, PodTimes, Sample};
 use crate::volume::{Census, Filesystem, Method, Stamp};
 
-/// Landmarks are renewed this often on a volume that `statfs` counts.
-const LANDMARK_LIFE: f64 = 86_400.0;
+/// A volume has hard links if a traversal finds this many more names than there are inodes, and this share more.
+/// Fewer may only have been deleted while it ran.
+const LINKED_NAMES: u64 = 16;
+const LINKED_SHARE: f64 = 0.01;
+/// A count that comes later than this after a set-up may be of what the application has written since.
+const COUNT_OF_THE_TIME: f64 = 5.0;
 
 /// A PersistentVolume's name, or an inline volume's with its pod.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VolumeId(pub String, pub Option<PodUid>);
 
-/// The work that a volume is waiting for, and the mount to do it through.
-#[derive(Clone, Debug)]
-pub struct Need<'a> {
-    pub id: &'a VolumeId,
-    pub via: &'a VolumePath,
-    pub shared: bool,
-    /// The group that the kubelet would chown it to.
-    pub fs_group: Option<u32>,
-    /// A chown is waiting for a census that begins after this time.
-    pub urgent: Option<Time>,
-    /// False while `statfs` does the counting.
-    pub periodic: bool,
-    /// It has been traversed before.
-    pub counted: bool,
-    /// Landmarks to read.
-    pub sample: Option<&'a Arc<Census>>,
+/// A timed chown whose rate waits for a census.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Unrated {
+    seconds: f64,
+    cache: Cache,
+    pub counted_after: Steady,
+}
+
+/// A set-up in which no walk of over `longest` seconds went unseen. A count shows whether any walk is so short.
+#[derive(Clone, Copy, Debug)]
+struct Unproven {
+    longest: f64,
+    set_up: Window,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Volume {
     pub namespace: String,
     pub binding: Binding,
+    pub profile: Profile,
     pub filesystem: Option<Filesystem>,
     /// The root, and when it was read.
-    pub root: Option<(Stamp, Time)>,
+    pub root: Option<(Stamp, Window)>,
     /// The last traversal, and when it began.
-    pub census: Option<(Arc<Census>, Time)>,
+    pub census: Option<(Arc<Census>, Steady)>,
     /// The inodes in use at the last traversal, if that found far more names.
     linked_inodes: Option<u64>,
-    pub rate: Option<Rate>,
-    /// A timed chown whose rate waits for a census: its seconds, whether it was a repeat, and its start.
-    unrated: Option<(f64, bool, Time)>,
-    pub last_chown: Option<LastChown>,
-    pub accounted: Option<RangeInclusive<Time>>,
+    pub unrated: Option<Unrated>,
+    unproven: Option<Unproven>,
     pub drift: Option<DriftSample>,
     /// When the landmarks were last read, and when they last became worth reading again.
-    pub sampled: Option<Time>,
-    changed: Time,
-    pub untouched: bool,
-    pub refused: bool,
-    pub unmounted: Option<Time>,
+    pub sampled: Option<Steady>,
+    pub changed: Steady,
+    pub unmounted: Option<Steady>,
 }
 
 impl Volume {
@@ -70,24 +70,21 @@ impl Volume {
         Self {
             namespace,
             binding,
+            profile: Profile::default(),
             filesystem: None,
             root: None,
             census: None,
             linked_inodes: None,
-            rate: None,
             unrated: None,
-            last_chown: None,
-            accounted: None,
+            unproven: None,
             drift: None,
             sampled: None,
-            changed: Time::default(),
-            untouched: false,
-            refused: false,
+            changed: Steady::default(),
             unmounted: None,
         }
     }
 
-    fn whole_count(&self) -> Option<u64> {
+    pub fn whole_count(&self) -> Option<u64> {
         self.filesystem.as_ref()?.whole_count.filter(|_| self.linked_inodes.is_none())
     }
 
@@ -98,60 +95,25 @@ impl Volume {
         self.whole_count().map(|entries| (entries, Method::Statfs, true)).or(traversed)
     }
 
-    /// Whether a chown's figures are still waiting for a census.
-    pub fn is_unrated(&self) -> bool {
-        self.unrated.is_some()
+    /// Decides whether a set-up was too short for any walk to hide in, if there is a count of that time.
+    fn prove_absence(&mut self, now: Steady) {
+        let Some(Unproven { longest, set_up }) = self.unproven else { return };
+        let counted = self.census.as_ref().filter(|(_, began)| *began >= set_up.from);
+        let entries =
+            counted.map(|(census, _)| census.entries).filter(|_| now - set_up.to < COUNT_OF_THE_TIME);
+        let shortest =
+            entries.zip(self.filesystem.as_ref()).map(|(entries, it)| forecast::shortest(entries, it));
+        if longest == 0.0 || shortest > Some(longest) {
+            self.profile.note_passed_over();
+        }
     }
 }
 
 impl Tracker {
-    /// The volumes that can be worked on now: not hung, and mounted by a pod that is staying.
-    pub fn needs(&self, now: Time) -> Vec<Need<'_>> {
-        self.by_volume().filter_map(|(id, volume, mounts)| self.need(id, volume, &mounts, now)).collect()
-    }
-
-    fn need<'a>(
-        &self,
-        id: &'a VolumeId,
-        volume: &'a Volume,
-        mounts: &[(&'a SetupKey, &'a Mount)],
-        now: Time,
-    ) -> Option<Need<'a>> {
-        if volume.filesystem.is_none() || mounts.iter().any(|(_, mount)| mount.hung) {
-            return None;
-        }
-        let group = |key| self.chown_to(key).and_then(Result::ok);
-        let usable = mounts.iter().filter(|(key, mount)| mount.place.is_some() && !self.is_leaving(key));
-        // The newest pod that is chowned for is the one whose trail the volume shows.
-        let (key, via) = usable.max_by_key(|(key, mount)| (group(key).is_some(), mount.attempt.published))?;
-        let counted = volume.census.as_ref().map(|(_, began)| *began);
-        let running = mounts.iter().filter(|(_, mount)| mount.attempt.suspected().is_some());
-        let running = running
-            .map(|(_, mount)| if mount.attempt.repeat { Time::default() } else { mount.attempt.began });
-        let urgent = running.chain(volume.unrated.map(|(.., began)| began)).max();
-        let settled = mounts.iter().all(|(_, mount)| mount.attempt.verdict().is_some());
-        let wants_landmarks = group(key).is_some() && counted.is_none_or(|at| now - at > LANDMARK_LIFE);
-        let stale = volume.sampled.is_none_or(|at| at < volume.changed);
-        Some(Need {
-            id,
-            via: via.place.as_ref()?,
-            shared: volume.binding.storage.shared,
-            fs_group: group(key),
-            urgent: urgent.filter(|&after| counted.is_none_or(|began| began < after)),
-            periodic: volume.whole_count().is_none() || wants_landmarks,
-            counted: counted.is_some(),
-            sample: volume
-                .census
-                .as_ref()
-                .map(|(it, _)| it)
-                .filter(|_| stale && settled && group(key).is_some()),
-        })
-    }
-
     /// Each mounted volume with its mounts.
     pub(super) fn by_volume(&self) -> impl Iterator<Item = (&VolumeId, &Volume, Vec<(&SetupKey, &Mount)>)> {
-        let mut grouped = std::collections::BTreeMap::<_, Vec<_>>::new();
-        for (key, mount) in &self.mounts {
+        let mut grouped = BTreeMap::<_, Vec<_>>::new();
+        for (key, mount) in self.mounts.iter().filter(|(_, mount)| mount.place != Place::Gone) {
             if let Some(id) = &mount.volume {
                 grouped.entry(id).or_default().push((key, mount));
             }
@@ -161,23 +123,20 @@ impl Tracker {
 
     /// The volume that a pod's set-up is of, once the API has told.
     pub(super) fn identify(&self, key: &SetupKey) -> Option<(VolumeId, &str, &Binding)> {
-        // A pod that left the API before the agent began is known by another pod's use of its volume.
-        let own = self.pods.get(&key.pod);
-        let (pod, binding) = match own {
+        let (pod, binding) = match self.pods.get(&key.pod) {
             Some(pod) => (pod, pod.binding(&key.volume)?),
-            None => self.pods.values().find_map(|pod| {
-                Some((
-                    pod,
-                    pod.binding(&key.volume).filter(|binding| self.api_up() && binding.claim.is_some())?,
-                ))
+            // A pod that left the API before the agent began is known by another pod's use of its claim.
+            None if self.api_up() => self.pods.values().find_map(|pod| {
+                Some((pod, pod.binding(&key.volume).filter(|binding| binding.claim.is_some())?))
             })?,
+            None => return None,
         };
         let id = VolumeId(key.volume.clone(), binding.claim.is_none().then(|| key.pod.clone()));
         Some((id, &pod.facts.namespace, binding))
     }
 
     /// Ties mounts to their volumes, and notes the volumes that have none left.
-    pub(super) fn link(&mut self, now: Time) {
+    pub(super) fn link(&mut self, now: Steady) {
         let loose = self.mounts.iter().filter(|(_, mount)| mount.volume.is_none());
         let found = loose.filter_map(|(key, _)| {
             let (id, namespace, binding) = self.identify(key)?;
@@ -188,120 +147,165 @@ impl Tracker {
             if self.volumes.get(&id).is_none_or(|known| known.binding.claim != fresh.binding.claim) {
                 self.volumes.insert(id.clone(), fresh);
             }
-            self.hasten(&key, now);
             let Some(mount) = self.mounts.get_mut(&key) else { continue };
-            mount.volume = Some(id.clone());
-            let attempt = mount.attempt.clone();
-            self.learn(&id, &attempt, now);
+            mount.volume = Some(id);
+            mount.hasten(now);
         }
-        let mounted: std::collections::BTreeSet<_> =
-            self.mounts.values().flat_map(|mount| &mount.volume).collect();
+        let mounted: BTreeSet<_> = self.mounts.values().flat_map(|mount| &mount.volume).collect();
         for (id, volume) in &mut self.volumes {
             volume.unmounted = (!mounted.contains(id)).then(|| volume.unmounted.unwrap_or(now));
         }
     }
 
-    /// Takes an attempt's verdict to its volume.
-    pub(super) fn learn(&mut self, id: &VolumeId, attempt: &Attempt, now: Time) {
-        let (Some(volume), Some(verdict)) = (self.volumes.get_mut(id), attempt.verdict()) else { return };
-        match verdict {
-            Verdict::Nothing => {}
-            // A local volume is rightly left alone for its second pod.
-            Verdict::Untouched => volume.untouched |= volume.binding.storage.is_csi(),
-            Verdict::Chown(ended) => {
-                (volume.untouched, volume.refused) = (false, ended.ending == Ending::Refused);
-                (volume.accounted, volume.drift) = (ended.stamps.clone(), None);
-                if !ended.repeat {
-                    volume.changed = now;
-                }
-                if ended.ending != Ending::Aborted {
-                    volume.last_chown = Some(LastChown { seconds: ended.seconds, evidence: ended.evidence });
-                }
-                if ended.ending != Ending::Aborted && ended.evidence != Evidence::UpperBound {
-                    let began = if ended.repeat { Time::default() } else { attempt.began };
-                    volume.unrated = Some((ended.seconds, ended.repeat, began));
-                }
-                self.rate_chown(id);
-            }
+    /// What the kubelet does with this volume. Only a CSI driver can take the walk over, and then for all its volumes.
+    pub(super) fn conduct(&self, volume: &Volume) -> Conduct {
+        let storage = &volume.binding.storage;
+        match volume.profile.conduct {
+            Conduct::Delegates => Conduct::Delegates,
+            _ if !storage.is_csi() || self.walked_drivers.contains(&storage.driver) => Conduct::Walks,
+            own => own,
         }
     }
 
-    pub(super) fn counted(&mut self, id: &VolumeId, began: Time, census: Census) {
+    /// Takes an attempt's finding to its volume.
+    pub(super) fn learn(
+        &mut self,
+        id: &VolumeId,
+        key: &SetupKey,
+        attempt: &Attempt,
+        walker: Walker,
+        now: Steady,
+    ) {
+        let (clues, was_called_for) = (self.clues(key, attempt), self.was_called_for(key, attempt));
+        let Some(volume) = self.volumes.get_mut(id) else { return };
+        match attempt.walk.finding() {
+            Some(Finding::Walked(ended)) if walker == Walker::Kubelet => {
+                return self.walked(id, attempt, ended, now);
+            }
+            _ if clues.is_delegated => volume.profile.conduct = Conduct::Delegates,
+            Some(Finding::Unseen(silence)) if was_called_for => {
+                let set_up =
+                    Window::new(attempt.opening.earliest(), attempt.closed.map_or(now, |closed| closed.at));
+                volume.unproven =
+                    Some(Unproven { longest: attribution::longest_unseen(*silence, clues), set_up });
+                volume.prove_absence(now);
+            }
+            _ => {}
+        }
+        // A walk that went unseen may have left a trail.
+        if was_called_for && attempt.occasion == Occasion::Start {
+            volume.changed = now;
+        }
+    }
+
+    /// Whether the API and the root called for a walk, so that only the driver can have prevented one.
+    fn was_called_for(&self, key: &SetupKey, attempt: &Attempt) -> bool {
+        let Some(Ok(fs_group)) = self.chown_to(key) else { return false };
+        let mismatched =
+            |outset: Outset| outset.was_in_time && !outset.root.root_mismatches(fs_group).is_empty();
+        self.request(key).policy == ChangePolicy::Always || attempt.outset.is_some_and(mismatched)
+    }
+
+    fn walked(&mut self, id: &VolumeId, attempt: &Attempt, ended: &Ended, now: Steady) {
+        let Some(volume) = self.volumes.get_mut(id) else { return };
+        self.walked_drivers.insert(volume.binding.storage.driver.clone());
+        volume.profile.note_walk(ended);
+        let cache = match attempt.occasion {
+            Occasion::Start => Cache::Cold,
+            Occasion::Repeat => Cache::Warm,
+        };
+        if attempt.occasion == Occasion::Start {
+            (volume.changed, volume.drift) = (now, None);
+        }
+        if ended.ending != Ending::Aborted && ended.evidence != Evidence::UpperBound {
+            let (seconds, counted_after) = (ended.seconds - ended.stalled, attempt.census_wanted_after());
+            volume.unrated = Some(Unrated { seconds, cache, counted_after });
+            return self.rate_chown(id);
+        }
+        // The pace over a part of the volume gives way to a rate over all of it, unless it is most of it.
+        let Some(pace) = ended.pace else { return };
+        let is_most = volume.count().is_some_and(|(entries, ..)| pace.entries * 2 > entries);
+        if let Some(rate) = Rate::observed(pace.entries, pace.seconds, cache)
+            && (is_most || volume.profile.rate.is_none())
+        {
+            self.adopt(id, rate);
+        }
+    }
+
+    pub(super) fn counted(&mut self, id: &VolumeId, began: Steady, census: Census, now: Steady) {
         let Some(volume) = self.volumes.get_mut(id) else { return };
         let inodes = volume.filesystem.as_ref().and_then(|filesystem| filesystem.whole_count);
-        volume.linked_inodes = inodes.filter(|&now| {
+        volume.linked_inodes = inodes.filter(|&inodes| {
             // The traversal may have missed what was added while it ran.
-            let fewest = now.min(volume.linked_inodes.unwrap_or(now));
-            census.entries > fewest + fewest / 100 + 16
+            let fewest = inodes.min(volume.linked_inodes.unwrap_or(inodes));
+            census.entries > fewest + (fewest as f64 * LINKED_SHARE) as u64 + LINKED_NAMES
         });
         volume.changed = volume.changed.max(began);
         volume.census = Some((Arc::new(census), began));
+        volume.prove_absence(now);
         self.rate_chown(id);
+        // A walk that was waiting for landmarks is to be followed among them at once.
+        let waiting = |mount: &&mut Mount| mount.volume.as_ref() == Some(id) && mount.latest().is_open();
+        self.mounts.values_mut().filter(waiting).for_each(|mount| mount.hasten(now));
     }
 
     fn rate_chown(&mut self, id: &VolumeId) {
         let Some(volume) = self.volumes.get_mut(id) else { return };
-        let Some((census, counted)) = &volume.census else { return };
-        let Some((seconds, repeat, _)) = volume.unrated.take_if(|(.., began)| *began <= *counted) else {
-            return;
-        };
-        if let Some(rate) = Rate::observed(census.entries, seconds, repeat).filter(|_| census.complete) {
+        let Some((census, began)) = &volume.census else { return };
+        let Some(unrated) = volume.unrated.take_if(|unrated| unrated.counted_after <= *began) else { return };
+        if let Some(rate) = Rate::observed(census.entries, unrated.seconds, unrated.cache)
+            && census.complete
+        {
             self.adopt(id, rate);
         }
     }
 
     fn adopt(&mut self, id: &VolumeId, rate: Rate) {
         let Some(volume) = self.volumes.get_mut(id) else { return };
-        let kept = volume.rate.map_or(rate, |old| old.updated(rate));
-        volume.rate = Some(kept);
+        let kept = volume.profile.rate.map_or(rate, |old| old.updated(rate));
+        volume.profile.rate = Some(kept);
         // A refused chown changes nothing, so its rate is not that of the class.
-        if let Some(class) = volume.binding.storage.class.as_ref().filter(|_| kept == rate && !volume.refused)
+        if let Some(class) = &volume.binding.storage.class
+            && kept == rate
+            && volume.profile.refusal.is_none()
         {
             self.classes.entry(class.clone()).or_default().add(rate);
         }
     }
 
-    pub(super) fn sampled(&mut self, id: &VolumeId, began: Time, sample: &Sample, pod: &PodTimes) {
-        let users = self.mounts.iter().filter(|(_, mount)| mount.volume.as_ref() == Some(id));
-        let requests: Vec<_> =
-            users.filter_map(|(key, _)| Some(self.pods.get(&key.pod)?.facts.request)).collect();
-        let Some(volume) = self.volumes.get_mut(id) else { return };
-        let is_first = volume.sampled.replace(began).is_none();
+    pub(super) fn sampled(&mut self, key: &SetupKey, began: Steady, sample: &Sample, pod: &PodTimes) {
+        let request = self.request(key);
+        let Some(id) = self.mounts.get(key).and_then(|mount| mount.volume.clone()) else { return };
+        let Some(volume) = self.volumes.get_mut(&id) else { return };
+        volume.sampled = Some(began);
         volume.drift = Some(DriftSample { sampled: sample.sampled, drifted: sample.drifted });
-        if let (true, None, Some((root, _))) = (is_first, volume.last_chown, volume.root) {
-            let always = requests.iter().all(|request| request.policy == ChangePolicy::Always);
-            let fs_group = requests.iter().find_map(|request| request.fs_group);
-            volume.untouched |=
-                volume.binding.storage.is_csi() && was_untouched(sample, pod, &root, fs_group, always);
+
+        // Only where every chown is stamped, by the node's clock, do old stamps prove that there was none.
+        let would_show = volume.filesystem.as_ref().is_some_and(|it| it.is_local() && !it.read_only);
+        let root_called_for_it = volume.root.zip(request.fs_group).is_some_and(|((root, _), gid)| {
+            Some(root.ctime.if_local()) < pod.created && !root.ownership.root_mismatches(gid).is_empty()
+        });
+        if sample.passed_over && would_show && (request.policy == ChangePolicy::Always || root_called_for_it)
+        {
+            volume.profile.note_passed_over();
         }
-        let Some(trail) = sample.trail.filter(|_| !volume.untouched) else { return };
-        if trail.origin != Origin::Earlier && volume.last_chown.is_none() {
-            volume.last_chown = Some(LastChown { seconds: trail.seconds, evidence: Evidence::Trail });
+
+        let Some(trail) = sample.trail.filter(|_| !volume.profile.conduct.is_no_walk()) else { return };
+        if trail.origin != Origin::Earlier && volume.profile.last_chown.is_none() {
+            volume.profile.conduct = Conduct::Walks;
+            volume.profile.last_chown = Some(LastChown { seconds: trail.seconds, evidence: Evidence::Trail });
         }
         // A trail only decays, so the first reading of it is the best.
-        if let Some(rate) = Rate::from_trail(&trail).filter(|_| volume.rate.is_none()) {
-            self.adopt(id, rate);
+        if let Some(rate) = Rate::from_trail(&trail).filter(|_| volume.profile.rate.is_none()) {
+            self.adopt(&id, rate);
         }
     }
 
     /// The volume's own rate, else its class's on this node, else an assumption.
     pub(super) fn rate(&self, volume: &Volume) -> Option<Rate> {
         let of_class = || self.classes.get(volume.binding.storage.class.as_ref()?)?.median();
-        let rate =
-            volume.rate.or_else(of_class).or(volume.filesystem.as_ref().map(|it| Rate::assumed(&it.kind)));
-        rate.filter(|rate| rate.basis() == Basis::Observed || !volume.is_unrated())
+        let rate = volume.profile.rate.or_else(of_class).or(volume.filesystem.as_ref().map(Rate::assumed));
+        // A chown that has just been timed is about to give a better one.
+        rate.filter(|rate| rate.basis() == Basis::Observed || volume.unrated.is_none())
     }
-}
-
-/// Whether a pod that started before the agent did so with no chown, although the API calls for one.
-fn was_untouched(sample: &Sample, pod: &PodTimes, root: &Stamp, fs_group: Option<u32>, always: bool) -> bool {
-    let (Some(created), Some(started), Some(fs_group)) = (pod.created, pod.started, fs_group) else {
-        return false;
-    };
-    let called_for = always || (root.ctime < created && !root.ownership.root_mismatches(fs_group).is_empty());
-    // Entries that look chowned and a little too old may only be on a server with a slow clock.
-    let margin = if sample.drifted * 2 > sample.sampled { 0.0 } else { MOST_SKEW };
-    // A long start that left the root in the wrong group could be a chown that was refused.
-    let not_refused = root.ownership.gid == fs_group || started - created < 5.0;
-    called_for && not_refused && sample.oldest_tenth.is_some_and(|ctime| ctime < created - margin)
 }

@@ -1,223 +1,278 @@
-//! A model of one pod and its volume, which answers a tracker's probes in simulated time.
+//! A model of a kubelet, one claim and its applications, in simulated time.
+//!
+//! A [`World`] is a story, told step by step. [`Run`] plays it to a tracker, and answers the tracker's probes.
 
-use std::sync::Arc;
+mod run;
 
-use super::*;
-use crate::cluster::node::Claim;
-use crate::cluster::storage::{GroupRequest, Storage};
-use crate::cluster::workload::Workload;
+pub use run::Run;
+
+use std::time::Duration;
+
 use crate::kubelet::log::Step;
-use crate::kubelet::ownership::{Access, ChangePolicy, Plugin};
-use crate::volume::Stamp;
-use crate::volume::trail::fake::{GID, at, chowned, dir, landmarks, written};
-use crate::volume::trail::{Ends, Extent, Sighting};
+use crate::kubelet::ownership::ChangePolicy;
+use crate::kubelet::refusal::Refusal;
+use crate::tracker::walk::Ending;
 
-pub const ENTRIES: u64 = 30_001;
-/// When the volume is mounted, and its chown begins.
+pub const ENTRIES: u64 = 601;
+/// When the first pod's volume is mounted, unless its driver is slow.
 pub const MOUNT: f64 = 10.0;
+/// From the end of a set-up to the first container.
+const SANDBOX: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Storage {
+    /// A disk of the node's.
+    Local,
+    #[default]
+    Remote,
+    /// It sets no ctime for a chown that changes nothing.
+    Unstamped,
+    WholeSeconds,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Driver {
+    #[default]
+    Plain,
+    /// The kubelet leaves the group to it.
+    AppliesGroup,
+    /// The same, and it walks the volume once it has mounted it.
+    Walks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Log {
+    #[default]
+    Missing,
+    /// `--v=0`
+    Quiet,
+    /// `--v=2`
+    Verbose,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Watches {
+    #[default]
+    Available,
+    Missing,
+}
+
+/// What an application does to an entry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Rename,
+    Append,
+    /// A link that is removed again.
+    Link,
+    /// It is deleted, and made anew.
+    Replace,
+    Chmod,
+}
+
+/// What befalls a walk, at a share of its entries.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Trouble {
+    #[default]
+    None,
+    Hang {
+        at: f64,
+        seconds: f64,
+    },
+    /// The kubelet then tries again.
+    Abort {
+        at: f64,
+    },
+    Refusal(Refusal),
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Created(ChangePolicy),
+    Published,
+    Mounted,
+    Started,
+    Unmounted,
+    Visit(u64),
+    /// By another node's kubelet, which no watch sees.
+    RivalVisit(u64),
+    Change(Change, u64),
+    ResetRoot,
+    Line(Step),
+    KubeletStarted,
+    Hang(f64),
+    ClockStep(f64),
+    AgentPaused(f64),
+    AgentStarted,
+}
+
+/// A walk as the kubelet's timer has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Truth {
+    pub pod: &'static str,
+    pub began: f64,
+    pub seconds: f64,
+    pub ending: Ending,
+}
 
 #[derive(Clone, Debug, Default)]
-pub struct World {
-    /// The chown's length, if there is one.
-    pub chown: Option<f64>,
+pub struct Setting {
+    pub storage: Storage,
     /// How far the storage's clock is ahead.
     pub skew: f64,
-    /// When the node's clock is stepped, and by how much. The storage shares that clock.
-    pub step: Option<(f64, f64)>,
-    pub whole_seconds: bool,
+    /// Each file has a second name, further on.
     pub linked: bool,
+    /// Other nodes mount the claim too.
+    pub shared: bool,
     /// What `statfs` counts.
     pub inodes: Option<u64>,
-    /// How long before this one another node's chown began.
-    pub rival: Option<f64>,
-    /// The containers run `chmod -R` as they start.
-    pub overwrites: bool,
-    /// The agent does not run between these times.
-    pub frozen: Option<(f64, f64)>,
-    pub logs: bool,
-    pub on_root_mismatch: bool,
+    pub driver: Driver,
+    /// How long the driver takes to publish.
+    pub publish: f64,
+    pub log: Log,
+    /// How long a line takes to reach the agent.
+    pub log_delay: f64,
+    pub watches: Watches,
 }
 
-pub fn path(pod: &str) -> VolumePath {
-    VolumePath::parse(&format!("{pod}/volumes/kubernetes.io~csi/pv-{pod}/mount")).unwrap().0
-}
-
-pub fn tracker() -> Tracker {
-    Tracker::new(Settings {
-        node: "node".into(),
-        kubelet_root: "/kubelet".into(),
-        slow_threshold: 10.0,
-        rest: 60.0,
-        has_api: true,
-    })
+#[derive(Clone, Debug)]
+pub struct World {
+    pub setting: Setting,
+    /// Each with its time and its pod.
+    pub events: Vec<(f64, &'static str, Event)>,
+    pub walks: Vec<Truth>,
+    /// How far the story has got.
+    pub now: f64,
+    running: Vec<(&'static str, ChangePolicy)>,
+    root_matches: bool,
 }
 
 impl World {
-    fn end(&self) -> f64 {
-        MOUNT + self.chown.unwrap_or(0.0)
-    }
-
-    fn ahead(&self, time: f64) -> f64 {
-        self.step.filter(|&(when, _)| time >= when).map_or(0.0, |(_, by)| by)
-    }
-
-    fn stamp(&self, rank: u64, now: f64) -> Stamp {
-        let links = if self.linked { 2 } else { 1 };
-        let old = if rank == ENTRIES { dir(written(-9e5)) } else { Stamp { links, ..written(-9e5) } };
-        let share = (rank - 1) as f64 / (ENTRIES - 1) as f64;
-        let own = self.chown.map(|seconds| MOUNT + seconds * share);
-        let again = self
-            .chown
-            .filter(|_| self.linked && rank < ENTRIES)
-            .map(|seconds| MOUNT + seconds * (0.5 + share / 2.0));
-        let rivals = own.zip(self.rival).map(|(own, earlier)| own - earlier);
-        let chmod = self.overwrites.then(|| self.end() + 0.6 + share / 100.0).filter(|_| rank > 8);
-        let Some(visit) =
-            [own, again, rivals, chmod].into_iter().flatten().filter(|&time| time <= now).reduce(f64::max)
-        else {
-            return old;
-        };
-        let mut stamp = chowned(old, visit + self.skew + self.ahead(visit));
-        if self.whole_seconds {
-            stamp.ctime = Time::from_parts(stamp.ctime.nanos() / 1_000_000_000, 0);
+    pub fn new(setting: Setting) -> Self {
+        let events = vec![(0.0, "", Event::AgentStarted)];
+        Self {
+            setting,
+            events,
+            walks: Vec::new(),
+            now: MOUNT - 1.0,
+            running: Vec::new(),
+            root_matches: false,
         }
-        stamp
     }
 
-    pub fn answer(&self, Probe { path, look, .. }: Probe, now: f64) -> Observation {
-        let listed =
-            |extent| Arc::new(Ends { extent, lead: Vec::new(), tail: Vec::new(), listing_seconds: 0.0 });
-        let ends = look.list.map(listed).or(look.ends);
-        let root = self.stamp(ENTRIES, now);
-        let has_tail = ends.as_ref().is_some_and(|ends| ends.extent == Extent::Whole)
-            && look.root_was != Some(root.ctime);
-        let wall = |time: f64| (time <= now).then(|| at(time + self.ahead(time)));
-        let sighting = Sighting {
-            pod: PodTimes {
-                created: wall(MOUNT - 0.2),
-                published: wall(MOUNT - 0.1),
-                started: wall(self.end() + 0.5),
-            },
-            root,
-            lead: (1..=8).filter(|_| look.lead && ends.is_some()).map(|rank| self.stamp(rank, now)).collect(),
-            tail: (1..=8).filter(|_| has_tail).map(|back| Some(self.stamp(ENTRIES - back, now))).collect(),
-            frontier: look.follow.map(|(frontier, census)| {
-                frontier.advanced(&census.landmarks, look.fs_group, |mark| Some(self.stamp(mark.rank, now)))
-            }),
-            ends,
-        };
-        let seen = Seen { at: at(now), until: at(now), ahead: self.ahead(now), sighting };
-        let filesystem = Filesystem { kind: "nfs4".into(), whole_count: self.inodes };
-        Observation::Probed { key: path.key, at: at(now), found: Some(Box::new((seen, Some(filesystem)))) }
+    /// One pod, `db`, whose walk takes `seconds`.
+    pub fn with_walk(setting: Setting, seconds: f64) -> Self {
+        let mut world = Self::new(setting);
+        world.start("db", ChangePolicy::Always, seconds, Trouble::None);
+        world
     }
 
-    /// What the API, the mount table and the log tell of a pod, and when.
-    pub fn script(&self, pod: &str) -> Vec<(f64, Observation)> {
-        let (path, uid) = (path(pod), PodUid::from(pod));
-        let policy = if self.on_root_mismatch { ChangePolicy::OnRootMismatch } else { ChangePolicy::Always };
-        let request = GroupRequest { fs_group: Some(GID), policy };
-        let facts = PodFacts {
-            namespace: "shop".into(),
-            name: pod.into(),
-            created: at(0.0),
-            request,
-            stage: Stage::Pending,
-        };
-        let storage = Storage {
-            driver: "nfs.example".into(),
-            plugin: Plugin::Csi {
-                policy: DriverPolicy::File,
-                has_fs_type: true,
-                access: Access::ReadWriteOnce,
-            },
-            class: Some("slow".into()),
-            block: false,
-            shared: self.rival.is_some(),
-        };
-        let claim =
-            Some(Claim { name: format!("data-{pod}"), uid: format!("claim-{pod}"), disposable: false });
-        let bindings = vec![Binding { volume: path.key.volume.clone(), claim, storage, read_only: false }];
-        let workload = Workload { kind: "StatefulSet".into(), name: pod.into() };
-        let updates = [
-            Update::Drivers(BTreeMap::new()),
-            Update::Up(true),
-            Update::Pod(uid.clone(), facts),
-            Update::Resolved(uid, Resolution { workload, bindings, kubelet_minor: None }),
-        ];
-        let mut script: Vec<_> =
-            updates.into_iter().map(|update| (0.0, Observation::Cluster(update))).collect();
-        script.extend([
-            (0.0, Observation::Mounts(Vec::new())),
-            (MOUNT, Observation::Mounts(vec![path.clone()])),
-        ]);
-        if self.logs {
-            let slow = (self.chown > Some(30.0)).then_some((MOUNT + 30.0, Step::ChownSlow));
-            let lines = [
-                (MOUNT - 0.3, Step::MountStarted),
-                (MOUNT - 0.2, Step::Staged),
-                (self.end(), Step::Succeeded),
-            ];
-            let line = |(time, step)| {
-                (time + 0.05, Observation::Log(Record::step(at(time), path.key.clone(), step)))
-            };
-            script.extend(lines.into_iter().chain(slow).map(line).chain([(0.0, Observation::LogUp(true))]));
+    pub fn at(&mut self, time: f64, event: Event) -> &mut Self {
+        self.events.push((time, "", event));
+        self
+    }
+
+    fn then(&mut self, seconds: f64, pod: &'static str, event: Event) {
+        self.now += seconds;
+        self.events.push((self.now, pod, event));
+    }
+
+    pub fn start(&mut self, pod: &'static str, policy: ChangePolicy, seconds: f64, trouble: Trouble) {
+        self.then(0.0, pod, Event::Created(policy));
+        self.then(0.9, pod, Event::Line(Step::MountStarted));
+        self.then(0.05, pod, Event::Published);
+        self.then(0.05 + self.setting.publish, pod, Event::Mounted);
+        self.set_up(pod, policy, seconds, trouble);
+        self.then(SANDBOX, pod, Event::Started);
+        self.running.push((pod, policy));
+    }
+
+    pub fn stop(&mut self, pod: &'static str) {
+        self.running.retain(|(name, _)| *name != pod);
+        self.then(0.0, pod, Event::Unmounted);
+    }
+
+    /// The kubelet sets the volume up again for each running pod in turn.
+    pub fn restart_kubelet(&mut self, seconds: f64) {
+        self.then(1.0, "", Event::KubeletStarted);
+        for (pod, policy) in self.running.clone() {
+            self.then(0.2, pod, Event::Published);
+            self.now += 0.01 + self.setting.publish;
+            self.set_up(pod, policy, seconds, Trouble::None);
         }
-        script.sort_by(|a, b| a.0.total_cmp(&b.0));
-        script
     }
 
-    /// Plays a script from `from` to `until`, doing what the tracker asks. Returns the chowns that it tells of.
-    pub fn play(
-        &self,
-        tracker: &mut Tracker,
-        script: &[(f64, Observation)],
-        from: f64,
-        until: f64,
-    ) -> Vec<Finished> {
-        let mut script = script.iter().filter(|(time, _)| *time >= from).peekable();
-        let (mut now, mut chowns) = (from, Vec::new());
-        while now < until {
-            now = self.frozen.filter(|&(from, to)| (from..to).contains(&now)).map_or(now, |(_, to)| to);
-            while let Some((_, observation)) = script.next_if(|(time, _)| *time <= now) {
-                tracker.observe(observation.clone(), at(now));
+    pub fn reset_root(&mut self) {
+        self.root_matches = false;
+        self.then(0.0, "", Event::ResetRoot);
+    }
+
+    /// An application changes the first and the last `count` entries in order, again and again from `from` on.
+    pub fn application(&mut self, change: Change, count: u64, every: f64, from: f64) {
+        let ranks = (1..=count).chain(ENTRIES - count..ENTRIES).cycle();
+        let times = (0..).map(|turn| from + f64::from(turn) * every).take_while(|&time| time < self.now);
+        let changes: Vec<_> =
+            times.zip(ranks).map(|(time, rank)| (time, "", Event::Change(change, rank))).collect();
+        self.events.extend(changes);
+    }
+
+    fn set_up(&mut self, pod: &'static str, policy: ChangePolicy, seconds: f64, trouble: Trouble) {
+        let is_skipped = policy == ChangePolicy::OnRootMismatch && self.root_matches;
+        match self.setting.driver {
+            Driver::Plain if !is_skipped => self.walk(pod, seconds, trouble),
+            Driver::Walks => {
+                (1..=ENTRIES).for_each(|rank| self.then(seconds / ENTRIES as f64, pod, Event::Visit(rank)))
             }
-            let mut answers: Vec<_> =
-                tracker.probes(at(now)).into_iter().map(|probe| self.answer(probe, now)).collect();
-            for need in tracker.needs(at(now)) {
-                let (volume, began) = (need.id.clone(), at(now));
-                if need.urgent.is_some() || !need.counted {
-                    let census = Census {
-                        entries: ENTRIES,
-                        complete: true,
-                        landmarks: landmarks(300),
-                        ..Census::default()
-                    };
-                    answers.push(Observation::Counted { volume, began, census });
-                } else if need.sample.is_some() {
-                    answers.push(Observation::Sampled {
-                        volume,
-                        began,
-                        sample: Sample::default(),
-                        pod: PodTimes::default(),
+            Driver::Plain | Driver::AppliesGroup => {}
+        }
+        self.then(0.001, pod, Event::Line(Step::Succeeded));
+    }
+
+    fn walk(&mut self, pod: &'static str, seconds: f64, trouble: Trouble) {
+        let began = self.now + 0.001;
+        self.now = began;
+        let is_at = |share: f64, rank| rank == (share * ENTRIES as f64) as u64;
+        let mut ending = Ending::Completed;
+        for rank in 1..=ENTRIES {
+            let mut event = Event::Visit(rank);
+            match trouble {
+                Trouble::Hang { at, seconds } if is_at(at, rank) => {
+                    self.then(0.0, pod, Event::Hang(seconds));
+                    self.now += seconds;
+                }
+                Trouble::Abort { at } if is_at(at, rank) => {
+                    ending = Ending::Aborted;
+                    break;
+                }
+                Trouble::Refusal(cause) => {
+                    ending = Ending::Refused(cause);
+                    event = Event::Line(Step::Refused {
+                        count: 2,
+                        span: Duration::ZERO,
+                        cause,
+                        root: rank == ENTRIES,
                     });
                 }
+                _ => {}
             }
-            answers.into_iter().for_each(|answer| tracker.observe(answer, at(now)));
-            for notice in tracker.notices(at(now)) {
-                if let Notice::Chown(finished) = notice {
-                    chowns.push(*finished);
-                }
-            }
-            let next = script.peek().map_or(f64::MAX, |(time, _)| *time);
-            now = next.min(tracker.next_due(at(now)) - at(0.0)).max(now + 0.004);
+            self.then(seconds / ENTRIES as f64, pod, event);
         }
-        chowns
+        if self.now - began > 30.0 {
+            self.events.push((began + 30.0, pod, Event::Line(Step::ChownSlow)));
+        }
+        self.walks.push(Truth { pod, began, seconds: self.now - began, ending });
+        self.root_matches |= ending == Ending::Completed;
+        if ending == Ending::Aborted {
+            self.then(0.001, pod, Event::Line(Step::Failed { chown_aborted: true, cause: String::new() }));
+            self.then(0.5, pod, Event::Line(Step::MountStarted));
+            self.then(0.01, pod, Event::Published);
+            self.now += 0.01 + self.setting.publish;
+            self.walk(pod, seconds, Trouble::None);
+        }
     }
 
-    /// A tracker that has followed one pod up to `until`, and the chowns that it told of.
-    pub fn run(&self, until: f64) -> (Tracker, Vec<Finished>) {
-        let mut tracker = tracker();
-        let chowns = self.play(&mut tracker, &self.script("db"), 0.0, until);
-        (tracker, chowns)
+    pub fn run(&self, until: f64) -> Run {
+        let mut run = Run::new(self);
+        run.until(until);
+        run
     }
 }

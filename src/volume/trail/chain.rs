@@ -1,12 +1,21 @@
 //! Telling a finished chown from the landmarks' stamps.
 
-use super::PodTimes;
-use crate::time::Time;
+use super::{Mark, PodTimes};
+use crate::time::StorageTime;
 use crate::volume::Stamp;
 
 const LEAST_POINTS: usize = 20;
 /// The share of the landmarks no newer than the chain that it must explain.
 const LEAST_COVER: f64 = 0.9;
+/// A step of the chain is a jump if it takes this many times the usual pace, which a cold directory does not, and
+/// this many seconds more, which a journal commit does not.
+const JUMP_FACTOR: f64 = 50.0;
+const JUMP_SECONDS: f64 = 1.0;
+/// Besides its chown, a pod waits for the chain's unseen ends and for its sandbox.
+const WAIT_SHARE: f64 = 0.1;
+const WAIT_SECONDS: f64 = 1.0;
+/// A shorter chain could match a pod's wait by chance.
+const TELLING_SECONDS: f64 = 10.0;
 /// The kubelet abandons a publish call after two minutes, so a chown starts no later than this.
 pub const LONGEST_PUBLISH: f64 = 125.0;
 
@@ -24,8 +33,8 @@ pub enum Origin {
 /// The part of a finished chown that can still be seen.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Trail {
-    /// The entries that were visited in `seconds`.
-    pub entries: u64,
+    /// The entries that were visited in `seconds`. `None` if an unknown number of them have been deleted.
+    pub entries: Option<u64>,
     pub seconds: f64,
     pub origin: Origin,
 }
@@ -41,8 +50,8 @@ pub struct Point {
 #[derive(Clone, Debug)]
 pub struct Chain {
     pub points: Vec<Point>,
-    pub start: Time,
-    pub end: Time,
+    pub start: StorageTime,
+    pub end: StorageTime,
     /// The entries that lie between its ends now.
     pub entries: u64,
     /// The landmarks among them that may have got their names since: the rank, and the entries that each stands for.
@@ -54,15 +63,18 @@ impl Chain {
     pub fn find(points: &[Point], root: &Stamp, fs_group: u32) -> Option<Self> {
         let unlinked = || points.iter().filter(|point| !point.stamp.is_linked());
         let marked: Vec<_> =
-            unlinked().filter(|point| point.stamp.is_marked(Some(fs_group))).copied().collect();
-        let mut chain = longest_steady_run(&longest_rising(&marked)).to_vec();
+            unlinked().filter(|point| point.stamp.bears(Mark::FsGroup(fs_group))).copied().collect();
+        let rising = longest_rising(&marked, |point| point.stamp.ctime);
+        let mut chain = longest_steady_run(&rising).to_vec();
         let start = chain.first()?.stamp.ctime;
         // A copy that keeps groups and modes leaves the same order, but each file is born as it goes.
         chain.retain(|point| point.stamp.btime.is_none_or(|born| born < start));
         let (first, last) = (*chain.first()?, *chain.last()?);
         let (start, end) = (first.stamp.ctime, last.stamp.ctime);
         let old = unlinked().filter(|point| point.stamp.ctime <= end).count();
-        if chain.len() < LEAST_POINTS || (chain.len() as f64) < LEAST_COVER * old as f64 || root.ctime < end {
+        // A hang, or a subtree that has been deleted since, parts one walk's run from its beginning.
+        let explained = chain.len() + rising.partition_point(|point| point.stamp.ctime < start);
+        if chain.len() < LEAST_POINTS || (explained as f64) < LEAST_COVER * old as f64 || root.ctime < end {
             return None;
         }
         // A hard-linked file's birth says nothing of when it got this name.
@@ -78,13 +90,12 @@ impl Chain {
 
     /// `None` if the chain was laid while no set-up of this pod was under way, as by an init container.
     pub fn origin(&self, pod: &PodTimes) -> Option<Origin> {
-        let soon_after = |time| (0.0..LONGEST_PUBLISH).contains(&(self.start - time));
+        let (start, end) = (self.start.if_local(), self.end.if_local());
+        let soon_after = |time| (0.0..LONGEST_PUBLISH).contains(&(start - time));
         match (pod.created, pod.started) {
             _ if pod.is_repeat() && pod.published.is_some_and(soon_after) => Some(Origin::Repeat),
-            (_, Some(started)) if self.end > started => {
-                self.is_as_long_as_set_up(pod).then_some(Origin::Earlier)
-            }
-            (Some(created), Some(_)) if self.start >= created => Some(Origin::Start),
+            (_, Some(started)) if end > started => self.is_as_long_as_set_up(pod).then_some(Origin::Earlier),
+            (Some(created), Some(_)) if start >= created => Some(Origin::Start),
             _ => Some(Origin::Earlier),
         }
     }
@@ -94,16 +105,18 @@ impl Chain {
     fn is_as_long_as_set_up(&self, pod: &PodTimes) -> bool {
         let seconds = self.end - self.start;
         let waited = pod.started.zip(pod.published.or(pod.created)).map(|(to, from)| to - from);
-        seconds >= 10.0 && waited.is_some_and(|waited| (seconds..1.1 * seconds + 1.0).contains(&waited))
+        let plausible = seconds..seconds * (1.0 + WAIT_SHARE) + WAIT_SECONDS;
+        seconds >= TELLING_SECONDS && waited.is_some_and(|waited| plausible.contains(&waited))
     }
 }
 
-fn longest_rising(points: &[Point]) -> Vec<Point> {
-    // `ends[n]` is the point with the earliest ctime that ends a rising run of n + 1.
+/// The most `points` whose keys never fall, in their order.
+pub fn longest_rising<P: Copy, K: Ord>(points: &[P], key: impl Fn(&P) -> K) -> Vec<P> {
+    // `ends[n]` is the point with the least key that ends a rising run of n + 1.
     let mut ends: Vec<usize> = Vec::new();
     let mut before = Vec::with_capacity(points.len());
     for (index, point) in points.iter().enumerate() {
-        let length = ends.partition_point(|&end| points[end].stamp.ctime <= point.stamp.ctime);
+        let length = ends.partition_point(|&end| key(&points[end]) <= key(point));
         before.push(length.checked_sub(1).map(|shorter| ends[shorter]));
         if length == ends.len() { ends.push(index) } else { ends[length] = index }
     }
@@ -121,7 +134,7 @@ fn longest_steady_run(run: &[Point]) -> &[Point] {
     let usual = paces.get(paces.len() / 2).copied().unwrap_or_default();
     let steady = |a: &Point, b: &Point| {
         let (seconds, entries) = step(a, b);
-        seconds <= 1.0 + 50.0 * usual * entries
+        seconds <= JUMP_SECONDS + JUMP_FACTOR * usual * entries
     };
     run.chunk_by(steady).max_by_key(|part| part.len()).unwrap_or_default()
 }
@@ -163,6 +176,15 @@ mod tests {
     }
 
     #[test]
+    fn a_hang_is_no_part_of_the_rate() {
+        for before in [60, 240] {
+            assert_real_rate(chain(630.0, |n, turn| {
+                kubelet(n, if n > before { turn + 600.0 } else { turn })
+            }));
+        }
+    }
+
+    #[test]
     fn entries_born_since_widen_the_count_to_a_range() {
         let chain =
             chain(30.0, |n, turn| if n % 2 == 0 { written(500.0) } else { kubelet(n, turn) }).unwrap();
@@ -189,7 +211,7 @@ mod tests {
     fn a_trail_is_a_pods_only_inside_one_of_its_set_ups() {
         let origin = |created: f64, published: f64, started: f64| {
             let [created, published, started] = [created, published, started].map(|time| Some(at(time)));
-            chain(30.0, kubelet).unwrap().origin(&PodTimes { created, published, started })
+            chain(30.0, kubelet).unwrap().origin(&PodTimes { created, published, prepared: None, started })
         };
         assert_eq!(origin(-1.0, -0.1, 31.0), Some(Origin::Start));
         assert_eq!(origin(-900.0, -0.1, -800.0), Some(Origin::Repeat));

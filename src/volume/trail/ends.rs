@@ -1,68 +1,98 @@
-//! The entries that a chown visits first and last.
+//! The entries that a walk visits first and last.
 
 use std::collections::VecDeque;
 use std::io;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::volume::{Control, Root};
 
-/// Entries kept at each end, so that a few rewritten or hard-linked ones do no harm.
-const KEPT: usize = 8;
+/// Entries kept at each end, so that those which an application changes do no harm.
+pub const LEAD: usize = 16;
+const TAIL: usize = 8;
 
-/// How much of each directory to read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Extent {
-    /// Only as far as the first entries: one read a level.
-    Lead,
-    /// To the end, as the kubelet does before it changes anything.
-    Whole,
+/// The reading of the directories on the way down to the first entry, which a walk does before it changes any.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Descent {
+    pub seconds: f64,
+    pub names: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Ends {
-    pub extent: Extent,
-    /// The first entries, in order.
-    pub lead: Vec<PathBuf>,
-    /// The last entries before the root, last first. Known only from the whole listing.
-    pub tail: Vec<PathBuf>,
-    /// How long the directories on the way to the first entry took to read.
-    pub listing_seconds: f64,
+/// The first entries, in order. They end with the root if there are no more.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lead {
+    pub paths: Vec<PathBuf>,
+    /// Of only the start of each directory.
+    pub descent: Descent,
 }
 
-impl Ends {
-    pub fn read(root: &Root, extent: Extent, control: &Control) -> io::Result<Self> {
-        let began = Instant::now();
-        let mut tail = VecDeque::new();
-        let mut dir = PathBuf::new();
-        let lead = loop {
-            let mut first = Vec::new();
-            let keep_tail = extent == Extent::Whole && dir.as_os_str().is_empty();
-            root.list(&dir, control, |name, is_dir| {
-                if first.len() < KEPT {
-                    first.push((dir.join(name), is_dir));
-                } else if extent == Extent::Lead {
-                    return ControlFlow::Break(());
+/// The root's last entries, last first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tail {
+    pub paths: Vec<PathBuf>,
+    /// Of the whole of each directory.
+    pub descent: Descent,
+}
+
+impl Lead {
+    /// Makes one read of each directory, after showing it to `entering`.
+    pub fn read(root: &Root, control: &Control, mut entering: impl FnMut(&Path)) -> io::Result<Self> {
+        enum Turn {
+            Enter(PathBuf),
+            Visit(PathBuf),
+        }
+        let (mut lead, began) = (Self::default(), Instant::now());
+        let mut turns = vec![Turn::Enter(PathBuf::new())];
+        while let Some(turn) = turns.pop().filter(|_| lead.paths.len() < LEAD) {
+            let dir = match turn {
+                Turn::Visit(path) => {
+                    if lead.paths.is_empty() {
+                        lead.descent.seconds = began.elapsed().as_secs_f64();
+                    }
+                    lead.paths.push(path);
+                    continue;
                 }
-                if keep_tail {
-                    tail.truncate(KEPT - 1);
-                    tail.push_front(PathBuf::from(name));
-                }
-                ControlFlow::Continue(())
-            })?;
-            match first.first() {
-                // The kubelet gives up on a path this long, so there is no first entry to wait for.
-                Some((path, _)) if path.as_os_str().len() >= libc::PATH_MAX as usize => break Vec::new(),
-                Some((path, true)) => dir.clone_from(path),
-                _ => {
-                    let holds_only_these = first.len() < KEPT && first.iter().all(|(_, is_dir)| !is_dir);
-                    let files = first.into_iter().take_while(|(_, is_dir)| !is_dir).map(|(path, _)| path);
-                    break files.chain(holds_only_these.then_some(dir)).collect();
-                }
+                // The kubelet gives up on a path this long, so nothing after it is visited.
+                Turn::Enter(dir) if dir.as_os_str().len() >= libc::PATH_MAX as usize => break,
+                Turn::Enter(dir) => dir,
+            };
+            entering(&dir);
+            let mut children = Vec::new();
+            let listed = root.list(&dir, control, |name, is_dir| {
+                children.push(if is_dir { Turn::Enter(dir.join(name)) } else { Turn::Visit(dir.join(name)) });
+                if children.len() < LEAD { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+            match listed {
+                Err(error) if control.is_stopped() || dir.as_os_str().is_empty() => return Err(error),
+                // An application has removed it, or the storage forbids it.
+                Err(_) => {}
+                Ok(()) => turns.extend([Turn::Visit(dir)].into_iter().chain(children.into_iter().rev())),
             }
-        };
-        Ok(Self { extent, lead, tail: tail.into(), listing_seconds: began.elapsed().as_secs_f64() })
+        }
+        Ok(lead)
+    }
+}
+
+impl Tail {
+    /// Reads the root and the other directories above the first entry of `lead` to their ends, as a walk does.
+    pub fn read(root: &Root, lead: &Lead, control: &Control) -> io::Result<Self> {
+        let (mut last, mut names, began) = (VecDeque::new(), 0, Instant::now());
+        root.list(Path::new(""), control, |name, _| {
+            names += 1;
+            last.truncate(TAIL - 1);
+            last.push_front(PathBuf::from(name));
+            ControlFlow::Continue(())
+        })?;
+        let above = lead.paths.first().into_iter().flat_map(|first| first.ancestors().skip(1));
+        for dir in above.filter(|dir| !dir.as_os_str().is_empty()) {
+            // A directory that has gone only makes the descent seem shorter.
+            let _ = root.list(dir, control, |_, _| {
+                names += 1;
+                ControlFlow::Continue(())
+            });
+        }
+        Ok(Self { paths: last.into(), descent: Descent { seconds: began.elapsed().as_secs_f64(), names } })
     }
 }
 
@@ -92,11 +122,15 @@ mod tests {
                 .into_iter()
                 .map(|entry| entry.unwrap().path().strip_prefix(&top).unwrap().to_owned())
                 .collect();
-            let root = Root::open(top.path()).unwrap();
-            let whole = Ends::read(&root, Extent::Whole, &Control::default()).unwrap();
-            assert!(!whole.lead.is_empty() && order.starts_with(&whole.lead), "seed {seed}");
-            assert_eq!(whole.tail[0], order[order.len() - 2], "seed {seed}");
-            assert_eq!(Ends::read(&root, Extent::Lead, &Control::default()).unwrap().lead, whole.lead);
+            let (root, control) = (Root::open(top.path()).unwrap(), Control::default());
+            let mut entered = Vec::new();
+            let lead = Lead::read(&root, &control, |dir| entered.push(dir.to_owned())).unwrap();
+            assert_eq!(lead.paths, order[..LEAD.min(order.len())], "seed {seed}");
+            assert!(
+                lead.paths.iter().filter_map(|path| path.parent()).all(|dir| entered.contains(&dir.into()))
+            );
+            let tail = Tail::read(&root, &lead, &control).unwrap();
+            assert_eq!(tail.paths[0], order[order.len() - 2], "seed {seed}");
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use chownwatch::kubelet::log::saved::Reader;
 use chownwatch::kubelet::log::{Origin, Parsed, Parser, Record};
 use chownwatch::time::Time;
-use chownwatch::tracker::ledger::{Attempt, Ledger};
+use chownwatch::tracker::ledger::{Replayed, Ledger};
 
 const NOW: Time = Time::from_parts(1_798_908_500, 0);
 
@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 });
 
 fn check(records: &[Record]) {
-    for Attempt { volume, setup, .. } in Ledger::replay(records) {
+    for Replayed { volume, setup, .. } in Ledger::replay(records) {
         assert!(volume.len() <= 253 && volume.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'/'));
         let phases = setup.phases(setup.chown_seconds());
         let bounds = [setup.chown_lower_bound(), setup.chown_upper_bound()];

@@ -82,7 +82,14 @@ fn a_root_that_gets_reset_is_dealt_with_first_and_a_policy_that_is_set_is_not_ad
 fn a_refused_chown_points_at_the_driver_and_not_at_a_policy_that_cannot_skip() {
     let squashed =
         with(with(seen("data", 9.0, "chown"), "chown_refused", json!(true)), "root.gid", json!(65534));
-    let finding = audit(&[&disk(), &[web(), driver("File")]], &[squashed]).findings.remove(0);
+    let refused = |cause| {
+        audit(&[&disk(), &[web(), driver("File")]], &[with(squashed.clone(), "refusal", json!(cause))])
+            .findings
+            .remove(0)
+    };
+    let read_only = refused("read-only");
+    assert!(read_only.message.contains("is read-only") && actions(&read_only.fix) == [Action::MendStorage]);
+    let finding = refused("not-permitted");
     assert!(finding.message.contains("achieves nothing"));
     assert_eq!(actions(&finding.fix), [Action::DropFsGroup, Action::SetDriverPolicy]);
     let patch = r#"kubectl patch csidriver d.example --type merge -p '{"spec":{"fsGroupPolicy":"None"}}'"#;

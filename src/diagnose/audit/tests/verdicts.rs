@@ -97,6 +97,14 @@ fn a_driver_that_applies_the_group_itself_is_not_blamed_on_the_kubelet() {
 }
 
 #[test]
+fn a_chown_that_no_agent_has_confirmed_stays_a_finding_and_says_so() {
+    let unseen = with(with(seen("data", 9.0, "chown"), "last_chown", Value::Null), "confirmed", json!(false));
+    let report = audit(&[&disk(), &[workload("Deployment", "web", always(1000)), driver("File")]], &[unseen]);
+    assert_eq!(lines(&report), ["chown-every-start Deployment/web"]);
+    assert!(report.findings[0].message.contains("not confirmed"), "{}", report.findings[0].message);
+}
+
+#[test]
 fn a_backup_job_is_priced_by_the_claim_that_the_fixed_application_has_mounted() {
     let both =
         [workload("Deployment", "web", on_mismatch(1000)), workload("CronJob", "backup", always(1000))];

@@ -1,11 +1,16 @@
 //! What an agent knows about its node: the body of `/api/v1/volumes`, and the source of its gauges.
+//!
+//! The CLI may be older or newer than the agent that it asks. So a field that is absent has a default, and each
+//! enum has a variant for the values that it does not know.
 
-use serde::{Deserialize, Serialize};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::cluster::workload::Workload;
 use crate::forecast::Basis;
 use crate::kubelet::ownership::{ChangePolicy, Exemption, Ownership};
 use crate::kubelet::paths::PodUid;
+use crate::kubelet::refusal::Refusal;
 use crate::time::Time;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +47,9 @@ pub struct VolumeReport {
     pub predicted_seconds: Option<f64>,
     pub predicted_low_seconds: Option<f64>,
     pub predicted_high_seconds: Option<f64>,
+    /// False when a chown is forecast, but the CSI driver may do without it.
+    #[serde(default = "presumed")]
+    pub confirmed: bool,
     /// What a chown would cost if it ran.
     pub full_chown_seconds: Option<f64>,
     pub basis: Option<Basis>,
@@ -49,20 +57,23 @@ pub struct VolumeReport {
     pub root: Option<Ownership>,
     /// Drift among the landmarks, against the worst pod's `fsGroup`.
     pub drift: Option<DriftSample>,
-    /// The kubelet's last chown failed entry by entry, as on a root-squashed export.
+    /// The kubelet's last chown failed entry by entry, and why.
     pub chown_refused: bool,
+    pub refusal: Option<Refusal>,
     /// The filesystem has stopped answering, so the figures are as old as the hang.
     pub hung: bool,
     /// The worst first.
     pub pods: Vec<PodReport>,
-    /// Chowns under way.
+    /// Chowns under way, the oldest first.
     pub chowns: Vec<ChownReport>,
 }
 
 impl VolumeReport {
     /// Another pod on this node that has the volume chowned to a different group than `pod` does.
     pub fn rival_of(&self, pod: &PodReport) -> Option<&PodReport> {
-        let managed = |pod: &PodReport| pod.next_start.chowns() || pod.next_start == NextStart::RootMatches;
+        let managed = |pod: &PodReport| {
+            (pod.next_start.chowns() && pod.confirmed) || pod.next_start == NextStart::RootMatches
+        };
         self.pods.iter().find(|other| managed(pod) && managed(other) && other.fs_group != pod.fs_group)
     }
 }
@@ -74,8 +85,27 @@ pub struct PodReport {
     pub workload: Workload,
     pub fs_group: Option<u32>,
     pub policy: ChangePolicy,
+    #[serde(deserialize_with = "known_or_unknown")]
     pub next_start: NextStart,
+    #[serde(default = "presumed")]
+    pub confirmed: bool,
     pub predicted_seconds: Option<f64>,
+}
+
+/// A report that voices no doubt has none.
+fn presumed() -> bool {
+    true
+}
+
+/// `#[serde(other)]` cannot stand beside an untagged variant.
+fn known_or_unknown<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NextStart, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Value {
+        Known(NextStart),
+        Newer(IgnoredAny),
+    }
+    Ok(if let Value::Known(known) = Value::deserialize(deserializer)? { known } else { NextStart::Unknown })
 }
 
 /// What the kubelet will do with a volume when a pod like this one next starts.
@@ -88,11 +118,11 @@ pub enum NextStart {
     RootMismatch,
     /// The policy is `OnRootMismatch`, and the root passes.
     RootMatches,
-    /// The API says chown, but a set-up went by without one: the driver applies the group itself.
+    /// The API says chown, but the kubelet is proved not to: the driver applies the group itself.
     NoChownSeen,
     /// A generic ephemeral volume: the next pod gets an empty one.
     NewVolume,
-    /// The root has not been read yet.
+    /// The root has not been read yet, or the agent is newer and has another answer.
     Unknown,
     /// Written as the bare reason, such as `no-fs-group`.
     #[serde(untagged)]
@@ -137,6 +167,8 @@ pub struct ChownReport {
     /// Null where progress cannot be known.
     pub progress_ratio: Option<f64>,
     pub remaining_seconds: Option<f64>,
+    /// The storage has stopped answering, so it is stuck and the time left means nothing.
+    pub stalled: bool,
     /// It keeps its pod, or one queued behind it, from starting.
     pub blocks_start: bool,
     /// It runs under a pod that has already started, after a kubelet restart or a republish.
@@ -159,23 +191,30 @@ pub struct LastChown {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Evidence {
-    /// The ctimes at both ends, seen as it happened.
+    /// The ctimes at both ends.
     Ctime,
-    /// The kubelet's log gave the start or the end.
+    /// A watch saw the root change, and the start was seen too.
+    Watch,
+    /// The kubelet's log gave the end, and the start was seen too.
     Log,
     /// Recovered afterwards from the trail. Deleting old files shortens it, so it is a lower bound.
     Trail,
     /// The chown is proven, but only a limit on its length is known.
     UpperBound,
+    /// Something that only a newer agent knows.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Evidence {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Ctime => "ctime",
+            Self::Watch => "watch",
             Self::Log => "log",
             Self::Trail => "trail",
             Self::UpperBound => "upper-bound",
+            Self::Unknown => "unknown",
         }
     }
 }
@@ -184,4 +223,30 @@ impl Evidence {
 pub struct DriftSample {
     pub sampled: u32,
     pub drifted: u32,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_newer_agents_values_do_not_cost_the_report() {
+        let pod = |next_start| {
+            let workload = json!({"kind": "Pod", "name": "db"});
+            json!({"name": "db", "uid": "u", "workload": workload, "policy": "Always", "next_start": next_start})
+        };
+        let volume: VolumeReport = serde_json::from_value(json!({
+            "basis": "new",
+            "refusal": "new",
+            "last_chown": {"seconds": 1.0, "evidence": "new"},
+            "pods": [pod("new"), pod("read-only")],
+        }))
+        .unwrap();
+        assert_eq!((volume.basis, volume.refusal), (Some(Basis::Unknown), Some(Refusal::Other)));
+        assert_eq!(volume.last_chown.unwrap().evidence, Evidence::Unknown);
+        let starts: Vec<_> = volume.pods.iter().map(|pod| pod.next_start).collect();
+        assert_eq!(starts, [NextStart::Unknown, NextStart::Exempt(Exemption::ReadOnly)]);
+    }
 }

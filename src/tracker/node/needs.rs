@@ -1,0 +1,90 @@
+//! The work that each volume is waiting for.
+
+use std::sync::Arc;
+
+use super::mount::Mount;
+use super::volume::Volume;
+use super::{Health, Tracker, VolumeId};
+use crate::kubelet::paths::{SetupKey, VolumePath};
+use crate::time::Steady;
+use crate::volume::Census;
+
+/// Landmarks are renewed this often on a volume that `statfs` counts.
+const LANDMARK_LIFE: f64 = 86_400.0;
+
+/// A volume's most pressing job, and the mount to do it through.
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub id: &'a VolumeId,
+    pub via: &'a VolumePath,
+    pub shared: bool,
+    /// The group that the kubelet would chown it to.
+    pub fs_group: Option<u32>,
+    pub need: Need<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Need<'a> {
+    /// A walk is waiting for a census that begins after this time.
+    CountNow {
+        after: Steady,
+    },
+    /// These landmarks are to be read, for the last chown's trail and for drift.
+    Sample(&'a Arc<Census>),
+    FirstCount,
+    Recount,
+}
+
+impl Tracker {
+    /// For the volumes that can be worked on now: not hung, and mounted by a pod that is staying.
+    pub fn requests(&self, now: Steady) -> Vec<Request<'_>> {
+        self.by_volume()
+            .filter_map(|(id, volume, mounts)| self.request_of(id, volume, &mounts, now))
+            .collect()
+    }
+
+    fn request_of<'a>(
+        &self,
+        id: &'a VolumeId,
+        volume: &'a Volume,
+        mounts: &[(&'a SetupKey, &'a Mount)],
+        now: Steady,
+    ) -> Option<Request<'a>> {
+        if volume.filesystem.is_none() || mounts.iter().any(|(_, mount)| mount.health == Health::Hung) {
+            return None;
+        }
+        let group = |key| self.chown_to(key).and_then(Result::ok);
+        let usable = mounts.iter().filter(|(key, mount)| mount.path().is_some() && !self.is_leaving(key));
+        // The newest pod that is chowned for is the one whose trail the volume shows.
+        let (key, via) =
+            usable.max_by_key(|(key, mount)| (group(key).is_some(), mount.latest().published()))?;
+        let fs_group = group(key);
+
+        let counted = volume.census.as_ref().map(|(_, began)| *began);
+        let is_stale = volume.sampled.is_none_or(|sampled| sampled < volume.changed);
+        let is_settled = mounts.iter().all(|(_, mount)| mount.is_settled());
+        let lacks_landmarks = fs_group.is_some() && counted.is_none_or(|began| now - began > LANDMARK_LIFE);
+        let need = match (self.count_awaited(volume, mounts, now), &volume.census) {
+            (Some(after), _) if counted < Some(after) => Need::CountNow { after },
+            (_, Some((census, _))) if is_stale && is_settled && fs_group.is_some() => Need::Sample(census),
+            _ if volume.whole_count().is_some() && !lacks_landmarks => return None,
+            (_, None) => Need::FirstCount,
+            (_, Some(_)) => Need::Recount,
+        };
+        Some(Request { id, via: via.path()?, shared: volume.binding.storage.shared, fs_group, need })
+    }
+
+    /// The time after which a census must begin to serve the walks that wait for one.
+    fn count_awaited(&self, volume: &Volume, mounts: &[(&SetupKey, &Mount)], now: Steady) -> Option<Steady> {
+        let open =
+            mounts.iter().map(|(key, mount)| (key, mount.latest())).filter(|(_, attempt)| attempt.is_open());
+        // A driver that is known to do without the kubelet's walk costs no census on a mere suspicion.
+        let is_expected = !self.conduct(volume).is_no_walk();
+        let waiting = open.filter(|(key, attempt)| {
+            attempt.walk.running().is_some()
+                || (is_expected && attempt.walk.is_sought(&self.signature(key, attempt, now)))
+        });
+        let of_walks = waiting.map(|(_, attempt)| attempt.census_wanted_after());
+        of_walks.chain(volume.unrated.map(|unrated| unrated.counted_after)).max()
+    }
+}
