@@ -20,7 +20,10 @@ fn a_new_agent_forecasts_from_the_trail_and_repeats_nothing() -> Result<()> {
     let delegated = Scene::bare(node, "delegated", 3, Driver::mount_group)?;
     delegated.claim(delegated.csi())?;
     std::os::unix::fs::chown(delegated.storage.backing(), None, Some(1000))?;
-    delegated.run(delegated.pod("app"))?;
+    let disk = node.dir("delegated")?;
+    lab::tree::balanced(&disk, 100)?;
+    delegated.claim(lab::Volume::csi("disk", &delegated.driver, &disk))?;
+    delegated.run(delegated.pod("app").claim("disk"))?;
     scene.note("app", "ChownPredictedSlow", "")?;
     scene.note("app", "ChownCompleted", "")?;
 
@@ -38,7 +41,11 @@ fn a_new_agent_forecasts_from_the_trail_and_repeats_nothing() -> Result<()> {
 
     let volume = wiped.next_start(agent, "chown")?;
     assert_eq!([&volume["basis"], &volume["last_chown"]], [&json!("assumed"), &json!(null)]);
-    delegated.next_start(agent, "no-chown-seen")?;
+    // Only a disk of the node's own is known to stamp every chown.
+    assert_eq!(delegated.next_start(agent, "chown")?["confirmed"], false);
+    delegated.report(agent, "proof", |it| {
+        it["claim"] == "disk" && it["pods"][0]["next_start"] == "no-chown-seen"
+    })?;
     wait_for("a duplicate", || {
         Ok(agent.metrics()?.value("chownwatch_events_total", &[("result", "duplicate")]).filter(|&n| n > 0.0))
     })?;

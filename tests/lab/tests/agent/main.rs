@@ -7,3 +7,4 @@ mod harm;
 mod outages;
 mod scene;
 mod timing;
+mod witnesses;

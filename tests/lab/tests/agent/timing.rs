@@ -40,6 +40,14 @@ fn a_long_chown_is_followed_timed_and_forecast_with_or_without_the_log() -> Resu
     assert!(
         ["ChownInProgress", "ChownCompleted", "ChownPredictedSlow"].iter().all(|it| described.contains(it))
     );
+    let is_of_the_chown = |line: &&str| line.contains("ChownInProgress") || line.contains("ChownCompleted");
+    let percent = |line: &str| {
+        line.split_once("% done")
+            .map_or(100, |(before, _)| before.rsplit(' ').next().unwrap().parse().unwrap())
+    };
+    let mut figures =
+        described.lines().filter(is_of_the_chown).filter(|line| !line.contains("unknown")).map(percent);
+    assert!(figures.clone().is_sorted() && figures.next_back() == Some(100), "{described}");
     assert!(node.kubectl(&["describe", "pvc", "-n", "long", "data"])?.contains("ChownPredictedSlow"));
 
     let grown = scene.storage.backing().join("grown");
