@@ -76,8 +76,9 @@ impl Watcher {
                 }
                 thread::sleep(SPACING);
             }
-            if let Some(written) = self.written_markers() {
-                written.into_iter().for_each(|key| sink(Change::MarkerWritten(key)));
+            let (written, has_new_pod) = self.read_inotify();
+            written.into_iter().for_each(|key| sink(Change::MarkerWritten(key)));
+            if has_new_pod {
                 expecting_until = woke + EXPECTING;
             }
             let mut fds = vec![PollFd::new(&self.table, PollFlags::PRI)];
@@ -155,16 +156,18 @@ impl Watcher {
         }
     }
 
-    /// The markers that have been written. `None` if nothing has happened, not even a new pod.
-    fn written_markers(&self) -> Option<Vec<SetupKey>> {
+    /// The markers that have been written, and whether the kubelet has made a pod's directory.
+    fn read_inotify(&self) -> (Vec<SetupKey>, bool) {
+        let (mut written, mut has_new_pod) = (Vec::new(), false);
+        let Some(inotify) = &self.inotify else { return (written, has_new_pod) };
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut events = inotify::Reader::new(self.inotify.as_ref()?, &mut buffer);
-        let mut written = None;
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
         while let Ok(event) = events.next() {
             let lost = event.events().contains(ReadFlags::QUEUE_OVERFLOW);
             let hit = self.markers.iter().filter(|(_, watch)| lost || **watch == event.wd());
-            written.get_or_insert_with(Vec::new).extend(hit.map(|(key, _)| key.clone()));
+            written.extend(hit.map(|(key, _)| key.clone()));
+            has_new_pod |= event.events().contains(ReadFlags::CREATE);
         }
-        written
+        (written, has_new_pod)
     }
 }

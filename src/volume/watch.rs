@@ -103,15 +103,16 @@ impl Watches {
         self.lock().table.is_exhausted
     }
 
-    /// Ends the watches of every walk but those to `keep`.
+    /// Ends the watches of every walk but those to `keep`. The reading thread removes them.
     pub fn retain(&self, keep: impl Fn(WalkId) -> bool) {
-        let table = &mut self.lock().table;
-        table.retain(keep);
-        self.remove_spent(table);
+        self.lock().table.retain(keep);
     }
 
-    fn remove_spent(&self, table: &mut Table) {
-        for watch in table.take_spent() {
+    /// Removing a watch lets go of an inode, which a hung mount can hold up, so the lock is given up first.
+    fn remove_spent(&self, mut state: MutexGuard<'_, State>) {
+        let spent = state.table.take_spent();
+        drop(state);
+        for watch in spent {
             // It is already gone if its directory is.
             let _ = inotify::remove_watch(&self.inotify, watch);
         }
@@ -142,11 +143,15 @@ impl Watches {
                     let name = event.file_name().map(|name| std::ffi::OsStr::from_bytes(name.to_bytes()));
                     state.table.changed(event.wd(), name, when, &mut tell);
                 }
-                self.remove_spent(&mut state.table);
+                // A flood would keep the queue from ever being empty.
+                if state.table.has_spent() {
+                    self.remove_spent(state);
+                    state = self.lock();
+                }
             }
             state.has_reader = !state.table.is_empty();
             let goes_on = state.has_reader;
-            drop(state);
+            self.remove_spent(state);
             touches.into_iter().for_each(|(walk, touch)| (self.sink)(walk, touch));
             if !goes_on {
                 return;
@@ -201,12 +206,12 @@ impl Watcher<'_> {
                 continue;
             }
             let is_kept = state.table.add(watch, walk, interest(), watches.budget, before);
-            watches.remove_spent(&mut state.table);
             if is_kept && !state.has_reader {
                 let watches = watches.clone();
                 thread::Builder::new().name("watches".into()).spawn(move || watches.read(before)).ok()?;
                 state.has_reader = true;
             }
+            watches.remove_spent(state);
             return is_kept.then(Steady::now);
         }
     }
@@ -247,6 +252,10 @@ mod tests {
         assert_eq!(touches.iter().take(3).collect::<Vec<_>>(), expected);
 
         watches.retain(|_| false);
+        // The reading thread holds the other reference until it has removed them.
+        while Arc::strong_count(&watches) > 1 {
+            thread::sleep(GATHER);
+        }
         let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", watches.inotify.as_raw_fd())).unwrap();
         assert!(!info.contains("inotify wd"), "{info}");
     }

@@ -16,6 +16,8 @@ const FOR_API: f64 = 10.0;
 const FOR_API_DOWN: f64 = 900.0;
 /// A set-up's lines come from several threads, so one may follow its last.
 const FOR_LAST_LINE: f64 = 0.1;
+/// A driver's answer that is placed less closely than this, as after a pause of the agent, is not timed.
+const WIDEST_ANSWER: f64 = 0.5;
 /// Past this many, nothing waits.
 const MOST_HELD: usize = 2000;
 
@@ -75,9 +77,10 @@ impl Tracker {
         };
         let held = |what| Held { key: key.clone(), at: now, what };
         if let Opening::Mounted(mount) = attempt.opening {
-            let answered = ended.map_or(mount.middle(), |ended| ended.began);
+            let answered = ended.map_or(mount, |ended| ended.began);
+            let called = attempt.published().filter(|_| answered.width() < WIDEST_ANSWER);
             self.held.retain(|held| held.key != *key || !matches!(held.what, What::Published(_)));
-            self.held.push(held(What::Published(attempt.published().map(|called| answered.since(called)))));
+            self.held.push(held(What::Published(called.map(|called| answered.middle().since(called)))));
         }
         if let Some(ended) = ended.cloned() {
             let Attempt { occasion, is_claimed, .. } = *attempt;

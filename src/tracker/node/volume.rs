@@ -291,8 +291,10 @@ impl Tracker {
         }
 
         let Some(trail) = sample.trail.filter(|_| !volume.profile.conduct.is_no_walk()) else { return };
-        if trail.origin != Origin::Earlier && volume.profile.last_chown.is_none() {
+        if trail.origin != Origin::Earlier {
             volume.profile.conduct = Conduct::Walks;
+        }
+        if matches!(trail.origin, Origin::Start | Origin::Repeat) && volume.profile.last_chown.is_none() {
             volume.profile.last_chown = Some(LastChown { seconds: trail.seconds, evidence: Evidence::Trail });
         }
         // A trail only decays, so the first reading of it is the best.

@@ -47,7 +47,7 @@ impl Ending {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ended {
-    pub began: Steady,
+    pub began: Window,
     pub seconds: f64,
     pub evidence: Evidence,
     pub ending: Ending,
@@ -108,8 +108,8 @@ pub fn of_unproven(witnesses: &Witnesses, signature: &Signature, now: Steady) ->
 
 /// The finding for a proven walk, if it is over.
 pub fn of_running(witnesses: &mut Witnesses, signature: &Signature, now: Steady) -> Option<Finding> {
-    // What was seen began only after the window had closed, so it is the next walk.
-    if !witnesses.told.is_proof() && !signature.was_open(witnesses.start(signature).from - SLACK) {
+    // The window turns out to have closed before the proof came, so that may have been of the next walk.
+    if !witnesses.are_of_this_window(signature) {
         return Some(Finding::Unknown);
     }
     let reached = reached(witnesses, signature);
@@ -124,7 +124,7 @@ pub fn of_running(witnesses: &mut Witnesses, signature: &Signature, now: Steady)
             _ if is_between_calls && signature.closed().is_none() => waited >= SECOND_CALL,
             Evidence::Ctime => true,
             // One more look, begun after the end, may find its stamps.
-            _ => waited > 0.0 || !witnesses.stamps.prove_it(),
+            _ => waited > 0.0 || !witnesses.stamps.are_live(),
         };
         return (is_final || is_heard_out).then_some(Finding::Walked(ended));
     }
@@ -201,10 +201,10 @@ fn measure(witnesses: &Witnesses, signature: &Signature, ending: Ending, now: St
     let by_stamps = by_stamps.find(|seconds| ending == Ending::Completed && possible.contains(seconds));
     let by_middles = end.middle().since(start.middle());
     let is_close = start.width() + end.width() <= EXACT_SECONDS.max(EXACT_SHARE * by_middles);
-    let (began, seconds, evidence) = match (by_stamps, seen_by) {
-        (Some(seconds), _) => (start.middle(), seconds, Evidence::Ctime),
-        (None, Some(evidence)) if is_close => (start.middle(), by_middles, evidence),
-        _ => (start.from, end.to.since(start.from), Evidence::UpperBound),
+    let (seconds, evidence) = match (by_stamps, seen_by) {
+        (Some(seconds), _) => (seconds, Evidence::Ctime),
+        (None, Some(evidence)) if is_close => (by_middles, evidence),
+        _ => (end.to.since(start.from), Evidence::UpperBound),
     };
 
     let mut track = witnesses.track(signature);
@@ -215,7 +215,7 @@ fn measure(witnesses: &Witnesses, signature: &Signature, ending: Ending, now: St
         track.push(Point { rank: total.entries, directories: total.directories, seconds: seconds - descent });
     }
     Ended {
-        began,
+        began: start,
         seconds,
         evidence,
         ending,

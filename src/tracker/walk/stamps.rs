@@ -23,6 +23,8 @@ const SAME_RUN: f64 = 0.1;
 const SHORT_WINDOW: f64 = 0.5;
 /// An application that works on the first entries does not get this far in order.
 const BEYOND_THE_LEAD: u64 = 4 * LEAD as u64;
+/// A newer census is followed only if its count differs by more than this share.
+const SAME_COUNT: f64 = 0.02;
 /// For how many seconds after it was last seen to move a walk is taken to keep moving.
 const LONGEST_UNSEEN: f64 = 1.0;
 
@@ -42,7 +44,8 @@ struct Trace {
     is_fresh: bool,
     /// How often the front has passed a landmark that it had been found short of.
     moves: u32,
-    is_live: bool,
+    /// By when the stamps that made it live had been laid.
+    live: Option<Steady>,
     /// The node's clock when the run was found. After a step, stamps can no longer be subtracted.
     offset: Offset,
     is_stepped: bool,
@@ -84,7 +87,11 @@ impl Stamps {
             self.trace = None;
             return;
         }
-        trace.is_live |= trace.is_a_walk(signature.ground.company);
+        if trace.live.is_none() && trace.is_a_walk(signature.ground.company) {
+            let by_its_stamps = fits_the_window(&trace.run, sighting, signature)
+                .then(|| sighting.offset.steady(trace.run.last.if_local()));
+            trace.live = by_its_stamps.or(Some(sighting.during.to));
+        }
         match (trace.read_end(sighting, signature), &trace.end) {
             // An application has changed the root since the end was read.
             (End::Overwritten | End::Unknown, End::At(_)) => {}
@@ -105,12 +112,16 @@ impl Stamps {
     }
 
     fn live(&self) -> Option<&Trace> {
-        self.trace.as_ref().filter(|trace| trace.is_live)
+        self.trace.as_ref().filter(|trace| trace.live.is_some())
     }
 
-    /// Stamps that do not prove the walk by themselves say nothing else of it either.
-    pub fn prove_it(&self) -> bool {
+    /// Stamps that do not prove a walk by themselves say nothing else of it either.
+    pub fn are_live(&self) -> bool {
         self.live().is_some()
+    }
+
+    pub fn prove_it(&self, signature: &Signature) -> bool {
+        self.trace.as_ref().and_then(|trace| trace.live).is_some_and(|laid| signature.was_open(laid))
     }
 
     /// Whether there is a run, and nothing shows that its walk has ended.
@@ -122,16 +133,19 @@ impl Stamps {
             .is_some_and(|(trace, root)| trace.is_fresh || is_unfinished(trace, root))
     }
 
-    /// Where to search on from, or `None` if there is nothing to follow.
-    pub fn front(&mut self, census: &Arc<Census>) -> Option<Front> {
+    /// Where to search on from and among which landmarks, or `None` if there is nothing to follow.
+    pub fn search(&mut self, latest: &Arc<Census>) -> Option<(Front, Arc<Census>)> {
         let trace = self.trace.as_mut().filter(|trace| !trace.is_stepped)?;
-        // Ranks mean nothing across two censuses.
-        if !trace.census.as_ref().is_some_and(|old| Arc::ptr_eq(old, census)) {
-            trace.census = Some(census.clone());
+        // Ranks mean nothing across two censuses, so taking up a newer one costs the track so far.
+        let will_do = |old: &Arc<Census>| {
+            old.entries.abs_diff(latest.entries) as f64 <= SAME_COUNT * old.entries as f64
+        };
+        if !trace.census.as_ref().is_some_and(will_do) {
+            trace.census = Some(latest.clone());
             (trace.front, trace.track) = (Front::at_start(trace.run.first), Track::default());
             trace.track.push(Point::first_visit(0.0));
         }
-        Some(trace.front)
+        Some((trace.front, trace.census.clone()?))
     }
 
     /// The root's ctime, if the walk cannot have reached it while it keeps that.
@@ -220,7 +234,7 @@ impl Trace {
             run,
             is_fresh,
             moves: 0,
-            is_live: false,
+            live: None,
             offset: sighting.offset,
             is_stepped: false,
             front: Front::at_start(run.first),

@@ -119,8 +119,13 @@ impl Witnesses {
         let open_until =
             signature.closed().map(|closed| closed.at).or(self.last_look.map(|(during, _)| during.to));
         self.told.is_proof()
-            || self.stamps.prove_it()
+            || self.stamps.prove_it(signature)
             || open_until.is_some_and(|open_until| self.watches.prove_it(self.lead(), open_until))
+    }
+
+    /// Whether the proof came, or still holds, within the window as that is now known.
+    pub(super) fn are_of_this_window(&self, signature: &Signature) -> bool {
+        self.proved.is_some_and(|proved| signature.was_open(proved)) || self.prove_it(signature)
     }
 
     pub(super) fn note_proof(&mut self, now: Steady) {
@@ -143,7 +148,7 @@ impl Witnesses {
 
     pub(super) fn ask_for_end(&self, look: &mut Look, now: Steady) {
         let is_new = self.proved.is_some_and(|proved| now - proved < LEAD_PATIENCE);
-        if self.tail.is_none() || (is_new && !self.stamps.prove_it()) {
+        if self.tail.is_none() || (is_new && !self.stamps.are_live()) {
             self.ask_for_lead(look);
         }
         look.tail = Some(self.tail.clone().map_or(Read::Anew, Read::Known));
@@ -160,7 +165,7 @@ impl Witnesses {
         // A look that is a shade early must not put the search off until the next.
         let every = 0.9 * self.search_every(signature, now);
         if self.searched.is_none_or(|searched| now - searched >= every) {
-            look.search = self.stamps.front(census).map(|front| (front, census.clone()));
+            look.search = self.stamps.search(census);
             self.searched = look.search.as_ref().map(|_| now);
         }
         if look.posts.is_some() {

@@ -26,6 +26,8 @@ pub enum Origin {
     Start,
     /// A repeat under the running pod.
     Repeat,
+    /// It is out of place by the node's clock, but lasted as long as this pod waited.
+    LikeStart,
     /// One before this pod's, or one that cannot be placed in time. Only the rate is of use.
     Earlier,
 }
@@ -94,13 +96,14 @@ impl Chain {
         let soon_after = |time| (0.0..LONGEST_PUBLISH).contains(&(start - time));
         match (pod.created, pod.started) {
             _ if pod.is_repeat() && pod.published.is_some_and(soon_after) => Some(Origin::Repeat),
-            (_, Some(started)) if end > started => self.is_as_long_as_set_up(pod).then_some(Origin::Earlier),
-            (Some(created), Some(_)) if start >= created => Some(Origin::Start),
+            (Some(created), Some(started)) if start >= created && end <= started => Some(Origin::Start),
+            _ if self.is_as_long_as_set_up(pod) => Some(Origin::LikeStart),
+            (_, Some(started)) if end > started => None,
             _ => Some(Origin::Earlier),
         }
     }
 
-    /// On storage whose clock is ahead, the pod's own chown seems to come after its start. If the pod waited
+    /// On storage whose clock is off, the pod's own chown seems to lie outside its set-up. If the pod waited
     /// as long as the chain lasts, the rate is right whoever laid it.
     fn is_as_long_as_set_up(&self, pod: &PodTimes) -> bool {
         let seconds = self.end - self.start;
@@ -217,6 +220,7 @@ mod tests {
         assert_eq!(origin(-900.0, -0.1, -800.0), Some(Origin::Repeat));
         assert_eq!(origin(500.0, 500.1, 501.0), Some(Origin::Earlier), "OnRootMismatch skipped");
         assert_eq!(origin(-40.0, -39.9, -1.0), None, "an init container's chown -R");
-        assert_eq!(origin(-301.0, -300.1, -269.5), Some(Origin::Earlier), "a clock 5 minutes ahead");
+        assert_eq!(origin(-301.0, -300.1, -269.5), Some(Origin::LikeStart), "a clock 5 minutes ahead");
+        assert_eq!(origin(299.0, 299.9, 330.5), Some(Origin::LikeStart), "5 minutes behind");
     }
 }

@@ -63,6 +63,10 @@ impl Table {
         self.directories.is_empty()
     }
 
+    pub fn has_spent(&self) -> bool {
+        !self.spent.is_empty()
+    }
+
     pub fn was_removed(&self, watch: i32) -> bool {
         self.removed.contains(&watch)
     }
@@ -74,6 +78,7 @@ impl Table {
             self.spent.push(watch);
             return false;
         }
+        self.spent.retain(|&spent| spent != watch);
         let new = || Directory { interests: Vec::new(), paced: now, child_changed: None };
         self.directories.entry(watch).or_insert_with(new).interests.push((walk, interest));
         true

@@ -77,6 +77,19 @@ fn a_hang_is_shown_while_it_lasts_and_does_not_become_the_rate() {
 }
 
 #[test]
+fn a_recount_in_mid_walk_does_not_lose_sight_of_a_hang() {
+    let mut world = World::new(Setting::default());
+    world.start("db", Always, 10.0, Trouble::Hang { at: 0.5, seconds: 12.0 });
+    let mut run = world.run(MOUNT + 18.0);
+    let census = Census::clone(&run.tracker.volumes.values().next().unwrap().census.as_ref().unwrap().0);
+    run.send(
+        0.0,
+        Observation::Counted { volume: VolumeId("pv".into(), None), began: at(MOUNT + 18.0), census },
+    );
+    assert!((run.until(100.0).chowns()[0].ended.stalled - 12.0).abs() < 0.1);
+}
+
+#[test]
 fn a_walk_that_is_aborted_or_seen_only_in_part_still_gives_its_pace() {
     let mut aborted = World::new(Setting { log: Log::Quiet, publish: 60.0, ..Setting::default() });
     aborted.start("db", Always, 10.0, Trouble::Abort { at: 0.4 });

@@ -131,7 +131,7 @@ impl Story {
         }
         let mut untold: Vec<_> = world.walks.iter().collect();
         for Finished { key, ended, .. } in run.until(world.now + 200.0).chowns() {
-            let (began, ended_at) = (ended.began - at(0.0), ended.began - at(0.0) + ended.seconds);
+            let (began, ended_at) = (ended.began.from - at(0.0), ended.began.to - at(0.0) + ended.seconds);
             let is_it = |walk: &&Truth| {
                 walk.pod == key.pod.0
                     && (began - 0.2..ended_at + 0.2).contains(&(walk.began + walk.seconds / 2.0))
