@@ -82,6 +82,25 @@ fn rewriting_hard_linked_files_leaves_the_forecast_from_the_trail_as_it_was() {
 }
 
 #[test]
+fn a_walk_that_takes_directories_first_as_repair_does_leaves_no_trail() {
+    for (contents_first, basis) in [(true, "trail"), (false, "assumed")] {
+        let dir = tempdir().unwrap();
+        for n in 0..600 {
+            fs::create_dir_all(dir.path().join((n % 6).to_string())).unwrap();
+            fs::write(dir.path().join(format!("{}/{n}", n % 6)), "").unwrap();
+        }
+        sleep(Duration::from_millis(30));
+        let below_root = walkdir::WalkDir::new(dir.path()).min_depth(1).contents_first(contents_first);
+        for path in below_root.into_iter().map(|entry| entry.unwrap().into_path()).chain([dir.path().into()])
+        {
+            chmod(&path, if path.is_dir() { 0o2770 } else { 0o660 });
+            sleep(Duration::from_micros(200));
+        }
+        assert_eq!(json(chownwatch("scan", dir.path(), &[])).1["basis"], basis);
+    }
+}
+
+#[test]
 fn an_unreadable_directory_is_named_and_makes_a_lower_bound() {
     let dir = tempdir().unwrap();
     let closed = dir.path().join("open/closed");

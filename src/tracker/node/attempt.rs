@@ -138,6 +138,19 @@ impl Attempt {
             return;
         }
         let earliest = pod.earliest_walk().map(|wall| offset.steady(wall).min(during.to));
+        // The log has ended this attempt while the agent was paused, so the files are those of the next.
+        if self.closed.zip(earliest).is_some_and(|(closed, earliest)| closed.at < earliest) {
+            let (began, root) = (self.opening.earliest(), root.ownership);
+            let published = Some((offset.wall(began), began));
+            self.outset = Some(Outset {
+                root,
+                is_root_recent: false,
+                was_in_time: false,
+                published,
+                name: offset.wall(began),
+            });
+            return;
+        }
         self.opening = match (self.opening, earliest) {
             (Opening::Mounted(mount), Some(earliest)) if earliest <= mount.to => {
                 Opening::Mounted(Window::new(mount.from.max(earliest), mount.to))

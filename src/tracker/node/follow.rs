@@ -41,9 +41,9 @@ impl Tracker {
             mount.timekeeper =
                 Some(if filesystem.is_local() { Timekeeper::Node } else { Timekeeper::Storage });
         }
-        let superseded = mount.latest().superseded(&sighting);
         let is_new = mount.latest().outset.is_none();
         self.narrow_window(key, &sighting, now);
+        let superseded = self.mounts[key].latest().superseded(&sighting);
         if let Some(published) = superseded {
             let closed = self.closed(published, self.mounts[key].latest().if_interrupted(), now);
             self.latest_mut(key).close(closed);

@@ -7,6 +7,8 @@ use super::{Mark, PodTimes, Trail, visits};
 use crate::kubelet::paths::VolumePath;
 use crate::volume::{Census, Control, Root, Slice, Stamp};
 
+/// The landmarks of a chain that are compared with their directories.
+const PARENTS_CHECKED: usize = 24;
 /// A whole walk leaves no landmark older than itself. This share of them allows for a few that refuse it.
 const PASSED_OVER_SHARE: f64 = 0.1;
 
@@ -60,7 +62,7 @@ pub fn sample(landmarks: Landmarks<'_>, pod: &PodTimes) -> Option<Sample> {
         .map(|(mark, stamp)| Some(Point { rank: mark.rank, stamp: stamp? }));
     let points: Vec<_> = points.flatten().collect();
     let trail = Chain::find(&points, &top, fs_group).filter(|_| census.complete).and_then(|chain| {
-        let origin = chain.origin(pod)?;
+        let origin = chain.origin(pod).filter(|_| has_children_first(&chain, landmarks))?;
         let entries = visits::count(&chain, landmarks, Mark::FsGroup(fs_group));
         Some(Trail { entries, seconds: chain.end - chain.start, origin })
     });
@@ -70,6 +72,17 @@ pub fn sample(landmarks: Landmarks<'_>, pod: &PodTimes) -> Option<Sample> {
         drifted: points.iter().filter(|point| point.stamp.ownership.has_drifted(fs_group)).count() as u32,
         passed_over: was_passed_over(&points, pod),
     })
+}
+
+/// `repair` leaves the kubelet's mark in much the same order and far faster, but on each directory before its entries.
+fn has_children_first(chain: &Chain, landmarks: Landmarks<'_>) -> bool {
+    let points = chain.points.iter().step_by(chain.points.len().div_ceil(PARENTS_CHECKED));
+    let (ctimes, parents): (Vec<_>, Vec<_>) =
+        points.filter_map(|point| Some((point.stamp.ctime, landmarks.parent(point.rank)?))).unzip();
+    let stamps = landmarks.stamps(parents.into_iter());
+    let is_earlier =
+        |(parent, child): (&Option<Stamp>, &_)| parent.is_some_and(|parent| parent.ctime < *child);
+    stamps.iter().zip(&ctimes).filter(|&pair| is_earlier(pair)).count() * 4 < ctimes.len()
 }
 
 fn was_passed_over(points: &[Point], pod: &PodTimes) -> bool {

@@ -160,6 +160,17 @@ fn an_abort_its_retry_a_refusal_and_a_repeat_are_each_told() {
 }
 
 #[test]
+fn an_abort_and_its_retry_during_one_pause_are_not_mixed_up() {
+    let mut world = World::new(Setting { log: Log::Quiet, ..Setting::default() });
+    world.start("db", Always, 4.0, Trouble::Abort { at: 0.2 });
+    world.at(MOUNT - 0.5, Event::AgentPaused(3.0));
+    let run = world.run(60.0);
+    let [aborted, retried] = run.chowns()[..] else { panic!("{:#?}", run.chowns()) };
+    assert!(aborted.ended.evidence == Evidence::UpperBound && aborted.ended.seconds >= 0.8, "{aborted:#?}");
+    assert!((retried.ended.seconds - 4.0).abs() < 0.1, "{retried:#?}");
+}
+
+#[test]
 fn a_long_chown_is_the_drivers_only_once_the_kubelets_warning_is_overdue() {
     let talos = World::with_walk(Setting { log: Log::Quiet, log_delay: 15.0, ..Setting::default() }, 70.0);
     let mut run = Run::new(&talos);
