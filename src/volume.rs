@@ -1,15 +1,19 @@
-//! A mounted volume: census, trail, drift and repair, on one traversal.
+//! A mounted volume: census, reading ahead, trail, drift and repair, on one traversal.
 
+mod ahead;
 mod census;
 mod control;
+mod crew;
 mod dir;
 pub mod drift;
 mod filesystem;
 mod frontier;
 mod handle;
+mod inodes;
 mod landmarks;
 pub mod mounts;
 mod pace;
+mod queue;
 mod ranks;
 pub mod repair;
 mod root;
@@ -17,9 +21,11 @@ mod stamp;
 mod survey;
 mod task;
 pub mod trail;
+mod waits;
 pub mod watch;
 
-pub use census::{Census, Fault, Faults, Landmark, Method};
+pub use ahead::{Ahead, Ceiling, Manner, ReadAhead};
+pub use census::{Census, ColdReads, Fault, Faults, Landmark, Method};
 pub use control::Control;
 pub use filesystem::Filesystem;
 pub use mounts::Mount;

@@ -19,6 +19,18 @@ pub struct Census {
     pub unreadable: Faults,
     /// Directories that were moved or deleted between being listed and being read.
     pub vanished: u64,
+    /// `None` if next to nothing had to come from the storage.
+    pub cold_reads: Option<ColdReads>,
+}
+
+/// The times that a census waited for the storage. A walker that came instead would have waited as often.
+///
+/// What was cached is missing, and so are the inodes of files, unless the census read ahead.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ColdReads {
+    pub count: u64,
+    /// What one takes when it is the only one in flight.
+    pub seconds_each: f64,
 }
 
 impl Census {

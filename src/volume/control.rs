@@ -12,6 +12,8 @@ pub struct Control {
     calls: AtomicU64,
     reads: AtomicU64,
     entries: AtomicU64,
+    /// 0 while it is not known.
+    walker: AtomicU64,
 }
 
 impl Control {
@@ -37,6 +39,15 @@ impl Control {
     /// Entries that the census has counted so far, its earlier slices included.
     pub fn entries(&self) -> u64 {
         self.entries.load(Relaxed)
+    }
+
+    /// The rank of an entry that the walker has lately stamped, while reading ahead knows one.
+    pub fn walker(&self) -> Option<u64> {
+        Some(self.walker.load(Relaxed)).filter(|&rank| rank > 0)
+    }
+
+    pub(super) fn set_walker(&self, rank: Option<u64>) {
+        self.walker.store(rank.unwrap_or(0), Relaxed);
     }
 
     /// Records a finished call.

@@ -8,7 +8,8 @@ use std::sync::Mutex;
 use rustix::fs::{Statx, StatxFlags};
 use rustix::io::Errno;
 
-use super::survey::{self, UNPOISONED};
+use super::crew::UNPOISONED;
+use super::survey;
 use super::task::Entries;
 use super::{Census, Control, Fault, Faults, Root, Slice, dir, stamp};
 use crate::kubelet::ownership::Ownership;

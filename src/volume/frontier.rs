@@ -6,14 +6,17 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustix::io::Errno;
 
 use super::dir::{self, Batch, Entry};
+use super::inodes::InodeBlocks;
+use super::queue::{Place, Queue};
 use super::ranks::{Gap, Ranks};
 use super::task::{Dir, Outcome, Span, Task, Work};
-use super::{Census, Fault, Faults, Method};
+use super::waits::Waits;
+use super::{Census, Fault, Faults, Landmark, Method};
 
 /// Bytes of waiting tasks. Below `ROOMY` a long directory is read ahead of its subdirectories; above
 /// `CROWDED` reads are cut short; above `FULL` one thread works alone, which bounds growth by the depth.
@@ -21,30 +24,56 @@ const ROOMY: usize = 128 << 10;
 const CROWDED: usize = 1 << 20;
 const FULL: usize = 3 << 20;
 
-/// A task, its gap and the overhead of its allocations.
-const TASK_BYTES: usize = 160;
-
 /// Entries in one visit: enough to be worth a task, and few enough to share out a flat directory.
 const VISIT_ENTRIES: usize = 32;
 
+/// Stats in one task when reading ahead. Each may be a read from the disk, and they are made one by one.
+const WARM_ENTRIES: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Count,
+    /// Count, and make tasks that show every entry to a visitor.
+    Visit,
+    /// Count in the walker's order, and make tasks that read the inodes of files.
+    ReadAhead,
+}
+
 #[derive(Debug)]
 pub struct Frontier {
-    /// Each with the bytes that it is charged for.
-    stack: Vec<(Task, usize)>,
-    bytes: usize,
+    purpose: Purpose,
+    queue: Queue,
     ranks: Ranks,
     unreadable: Faults,
     vanished: u64,
-    /// Whether there is a visitor to make tasks for.
-    visits: bool,
+    pub waits: Waits,
+    /// Only while reading ahead.
+    warmed: Option<InodeBlocks>,
+    skip_since: Option<SystemTime>,
 }
 
 impl Frontier {
-    pub fn new(visits: bool) -> Self {
+    pub fn new(purpose: Purpose) -> Self {
         let (ranks, gap) = Ranks::new();
+        let mut frontier = Self {
+            purpose,
+            queue: Queue::default(),
+            ranks,
+            unreadable: Faults::default(),
+            vanished: 0,
+            waits: Waits::default(),
+            warmed: None,
+            skip_since: None,
+        };
         let dir = Dir { path: Path::new("").into(), fd: None };
-        let stack = vec![(Task { dir, work: Work::Continue { span: Span::WHOLE, gap } }, 0)];
-        Self { stack, bytes: 0, ranks, unreadable: Faults::default(), vanished: 0, visits }
+        frontier.put(Task { dir, work: Work::Continue { span: Span::WHOLE, gap } });
+        frontier
+    }
+
+    /// Only between slices.
+    pub fn set_purpose(&mut self, purpose: Purpose) {
+        self.purpose = purpose;
+        self.warmed = (purpose == Purpose::ReadAhead).then(InodeBlocks::new);
     }
 
     pub fn entries(&self) -> u64 {
@@ -52,31 +81,62 @@ impl Frontier {
     }
 
     pub fn waiting(&self) -> usize {
-        self.stack.len()
+        self.queue.waiting()
+    }
+
+    /// The cache taken by the inodes that reading ahead has asked for so far.
+    pub fn inode_bytes(&self) -> u64 {
+        self.warmed.as_ref().map_or(0, InodeBlocks::bytes)
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes >= FULL
+        self.queue.bytes() >= FULL
     }
 
-    pub fn take(&mut self) -> Option<Task> {
-        let (task, bytes) = self.stack.pop()?;
-        self.bytes -= bytes;
-        Some(task)
+    /// Whether a long directory may be read from its middle too. A visit costs far more than the read that
+    /// found it, and is shared out anyway. Reading ahead has to keep to the order.
+    pub fn may_divide(&self) -> bool {
+        self.purpose == Purpose::Count
+    }
+
+    /// Asks for the next entry from `rank` on that has nothing unread before it.
+    pub fn mark_from(&mut self, rank: u64) {
+        self.ranks.mark_from = rank;
+    }
+
+    pub fn take_mark(&mut self) -> Option<Landmark> {
+        self.ranks.mark.take()
+    }
+
+    /// Gives up the count, and from now on leaves out the subdirectories that were stamped after `since`.
+    pub fn skip_stamped(&mut self, since: SystemTime) {
+        self.skip_since = Some(since);
+    }
+
+    pub fn skip_since(&self) -> Option<SystemTime> {
+        self.skip_since
+    }
+
+    pub fn has_skipped(&self) -> bool {
+        self.skip_since.is_some()
+    }
+
+    pub fn take(&mut self) -> Option<(Task, Place)> {
+        match self.purpose {
+            Purpose::ReadAhead => self.queue.take_in_order(),
+            Purpose::Count | Purpose::Visit => Some((self.queue.pop()?, Place::Top)),
+        }
+    }
+
+    /// Runs `change` so that the tasks that it adds go to `place`.
+    pub fn at(&mut self, place: Place, change: impl FnOnce(&mut Self)) {
+        let above = self.queue.lift(place);
+        change(self);
+        self.queue.lower(above);
     }
 
     pub fn put(&mut self, task: Task) {
-        // The lowest of a directory's tasks is the last to go, so it is charged for the path that they share.
-        let shared = self.stack.last().is_some_and(|(below, _)| Arc::ptr_eq(&below.dir.path, &task.dir.path));
-        let bytes = TASK_BYTES
-            + if shared { 0 } else { task.dir.path.as_os_str().len() }
-            + match &task.work {
-                Work::Enter { name, .. } => name.count_bytes(),
-                Work::Continue { .. } => 0,
-                Work::Visit { names } => names.len(),
-            };
-        self.bytes += bytes;
-        self.stack.push((task, bytes));
+        self.queue.push(task);
     }
 
     /// Records what came of `task`, and adds the tasks that follow from it.
@@ -94,7 +154,7 @@ impl Frontier {
         let (span, gap) = match task.work {
             Work::Enter { gap, .. } => (Span::WHOLE, gap),
             Work::Continue { span, gap } => (span, gap),
-            Work::Visit { .. } => return,
+            Work::Visit { .. } | Work::Warm { .. } => return,
         };
         let goes_on = match outcome {
             Outcome::Read(dir) => {
@@ -138,7 +198,7 @@ impl Frontier {
         gap: Gap,
         entries: impl Iterator<Item = Entry<'a>>,
     ) -> bool {
-        let allowance = match self.bytes {
+        let allowance = match self.queue.bytes() {
             ..CROWDED => usize::MAX,
             CROWDED..FULL => 64,
             FULL.. => 8,
@@ -152,6 +212,11 @@ impl Frontier {
             }
             offset = entry.next();
             if entry.is_dot() {
+                if let Some(blocks) = &mut self.warmed
+                    && entry.name() == c"."
+                {
+                    blocks.opened(entry.inode());
+                }
                 continue;
             }
             if entry.is_dir() != Some(false) {
@@ -159,19 +224,26 @@ impl Frontier {
                 continue;
             }
             self.ranks.push(gap, false, || dir::join(&dir.path, entry.name()));
-            if self.visits {
+            let is_wanted = match &mut self.warmed {
+                Some(blocks) => blocks.wants(entry.inode()),
+                None => self.purpose == Purpose::Visit,
+            };
+            if is_wanted {
                 others.push(entry);
             }
         }
         // Neighbouring inodes share a block, which one thread then reads, or locks and journals, alone.
         others.sort_unstable_by_key(|entry| entry.inode());
-        let visits = others.chunks(VISIT_ENTRIES).map(|entries| {
+        let reads_ahead = self.purpose == Purpose::ReadAhead;
+        let visits = others.chunks(if reads_ahead { WARM_ENTRIES } else { VISIT_ENTRIES }).map(|entries| {
             let names: Vec<_> = entries.iter().map(|entry| entry.name().to_bytes_with_nul()).collect();
-            Work::Visit { names: names.concat() }
+            let names = names.concat();
+            if reads_ahead { Work::Warm { names } } else { Work::Visit { names } }
         });
         let goes_on = !span.ends_at(offset);
         let rest = goes_on.then(|| Work::Continue { span: span.rest(offset, in_place), gap });
-        let (first, last) = if self.bytes < ROOMY { (rest, None) } else { (None, rest) };
+        let (first, last) =
+            if self.queue.bytes() < ROOMY && !reads_ahead { (rest, None) } else { (None, rest) };
         // Subdirectories are taken in their order, so that finished runs join at once.
         for work in first.into_iter().chain(visits).chain(subdirectories).chain(last).rev() {
             self.put(Task { dir: dir.clone(), work });
@@ -181,7 +253,12 @@ impl Frontier {
 
     /// Closes every descriptor.
     pub fn release(&mut self) {
-        self.stack.iter_mut().for_each(|(task, _)| task.dir.fd = None);
+        self.queue.release();
+    }
+
+    /// `None` if something was skipped.
+    pub fn into_whole_census(self) -> Option<Census> {
+        if self.has_skipped() { None } else { Some(self.into_census()) }
     }
 
     pub fn into_census(self) -> Census {
@@ -193,6 +270,7 @@ impl Frontier {
             landmarks: self.ranks.into_landmarks(),
             unreadable: self.unreadable,
             vanished: self.vanished,
+            cold_reads: self.waits.cold_reads(),
         }
     }
 }
@@ -218,9 +296,9 @@ mod tests {
         let mut batch = Batch::new();
         batch.read(std::fs::File::open(level.path()).unwrap().as_fd(), &Control::default()).unwrap();
 
-        let mut frontier = Frontier::new(false);
+        let mut frontier = Frontier::new(Purpose::Count);
         for depth in 0..2000 {
-            let task = frontier.take().unwrap();
+            let (task, _) = frontier.take().unwrap();
             let dir = Dir { path: Path::new(&"d/".repeat(depth)).into(), fd: None };
             frontier.settle(&task, &Outcome::Read(dir), &batch);
         }

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::crew::{Report, Throttle};
+use super::frontier::Frontier;
+
 /// A thread reports after this much work. A small tree is done before that, and needs no second thread.
 const REPORT_EVERY: Duration = Duration::from_micros(250);
 
@@ -30,8 +33,10 @@ pub fn thread() -> std::thread::Builder {
 /// Seconds of a thread's time.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Effort {
-    running: f64,
-    waiting: f64,
+    pub running: f64,
+    pub waiting: f64,
+    /// What it read from block devices meanwhile, in sectors.
+    pub blocks: libc::c_long,
 }
 
 impl Effort {
@@ -46,18 +51,24 @@ pub struct Gauge {
     worked: Duration,
     running: f64,
     sleeps: libc::c_long,
+    blocks: libc::c_long,
 }
 
 impl Gauge {
     pub fn start() -> Self {
         let running = clock_gettime(ClockId::ThreadCPUTime);
         // SAFETY: `rusage` is plain integers, for which zero is valid, and the call writes only to it.
-        let sleeps = unsafe {
+        let usage = unsafe {
             let mut usage: libc::rusage = std::mem::zeroed();
             libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
-            usage.ru_nvcsw
+            usage
         };
-        Self { worked: Duration::ZERO, running: running.tv_sec as f64 + running.tv_nsec as f64 / 1e9, sleeps }
+        Self {
+            worked: Duration::ZERO,
+            running: running.tv_sec as f64 + running.tv_nsec as f64 / 1e9,
+            sleeps: usage.ru_nvcsw,
+            blocks: usage.ru_inblock,
+        }
     }
 
     pub fn measure<T>(&mut self, task: impl FnOnce() -> T) -> (T, Option<Effort>) {
@@ -75,6 +86,7 @@ impl Gauge {
         Effort {
             running,
             waiting: if slept { (before.worked.as_secs_f64() - running).max(0.0) } else { 0.0 },
+            blocks: self.blocks - before.blocks,
         }
     }
 }
@@ -91,21 +103,27 @@ impl Pace {
         Self { limit: limit.max(1), recent: Effort::default(), threads: 1 }
     }
 
-    pub fn record(&mut self, effort: Effort) {
-        let Effort { running, waiting } = &mut self.recent;
+    fn weigh(&mut self, effort: Effort) {
+        let Effort { running, waiting, .. } = &mut self.recent;
         *running = *running * MEMORY + effort.running;
         *waiting = *waiting * MEMORY + effort.waiting;
         let per_core = 1.0 + CORE_USE * *waiting / running.max(1e-6);
         self.threads = self.limit.min((*CORES as f64 * per_core) as usize);
     }
+}
 
-    /// How many threads should be at work.
-    pub fn threads(&self) -> usize {
+impl Throttle for Pace {
+    fn threads(&self) -> usize {
         self.threads
     }
 
-    /// The system gives no more than `threads`.
-    pub fn cap(&mut self, threads: usize) {
+    fn record(&mut self, report: Report, _: &mut Frontier) {
+        if let Some(effort) = report.effort {
+            self.weigh(effort);
+        }
+    }
+
+    fn cap(&mut self, threads: usize) {
         (self.limit, self.threads) = (threads, self.threads.min(threads));
     }
 }
@@ -118,22 +136,22 @@ mod tests {
     fn threads_rise_and_fall_with_waiting() {
         let mut pace = Pace::new(64);
         assert_eq!(pace.threads(), 1);
-        let cached = Effort { running: 0.001, waiting: 0.0 };
-        pace.record(cached);
+        let cached = Effort { running: 0.001, waiting: 0.0, blocks: 0 };
+        pace.weigh(cached);
         assert_eq!(pace.threads(), *CORES);
-        pace.record(Effort { running: 0.0001, waiting: 0.2 });
+        pace.weigh(Effort { running: 0.0001, waiting: 0.2, blocks: 0 });
         assert_eq!(pace.threads(), 64);
-        (0..500).for_each(|_| pace.record(cached));
+        (0..500).for_each(|_| pace.weigh(cached));
         assert_eq!(pace.threads(), *CORES);
     }
 
     #[test]
     fn threads_that_only_wait_for_each_other_thin_out() {
         let mut pace = Pace::new(128);
-        pace.record(Effort { running: 0.0001, waiting: 0.1 });
+        pace.weigh(Effort { running: 0.0001, waiting: 0.1, blocks: 0 });
         for _ in 0..3000 {
             let queued = pace.threads() as f64 / *CORES as f64 - 1.0;
-            pace.record(Effort { running: 0.001, waiting: 0.001 * queued });
+            pace.weigh(Effort { running: 0.001, waiting: 0.001 * queued, blocks: 0 });
         }
         assert_eq!(pace.threads(), *CORES);
     }

@@ -22,6 +22,9 @@ pub struct Ranks {
     free: Vec<u32>,
     /// For other entries and for directories, so that neither kind crowds out the other.
     samplers: [Sampler; 2],
+    /// The first entry to join the leading run at or past this rank becomes `mark`, since its rank is final.
+    pub mark_from: u64,
+    pub mark: Option<Landmark>,
 }
 
 /// A gap and the run that follows it.
@@ -45,7 +48,13 @@ struct Sample {
 impl Ranks {
     /// An order that is all one gap.
     pub fn new() -> (Self, Gap) {
-        let mut ranks = Self { slots: vec![Slot::default()], free: Vec::new(), samplers: Default::default() };
+        let mut ranks = Self {
+            slots: vec![Slot::default()],
+            free: Vec::new(),
+            samplers: Default::default(),
+            mark_from: u64::MAX,
+            mark: None,
+        };
         let gap = ranks.split(Gap(0));
         (ranks, gap)
     }
@@ -72,11 +81,15 @@ impl Ranks {
 
     /// Adds an entry just before `gap`. Few are sampled, so few need their path built.
     #[inline]
-    pub fn push(&mut self, Gap(gap): Gap, is_dir: bool, path: impl FnOnce() -> Box<Path>) {
+    pub fn push(&mut self, Gap(gap): Gap, is_dir: bool, path: impl Fn() -> Box<Path>) {
         let previous = self.slot(gap).previous;
-        let run = self.slot(previous);
+        let run = &mut self.slots[previous as usize];
         run.entries += 1;
         run.directories += u64::from(is_dir);
+        if run.entries >= self.mark_from && previous == 0 {
+            self.mark = Some(Landmark { rank: run.entries, directories: run.directories, path: path() });
+            self.mark_from = u64::MAX;
+        }
         if let Some(ticket) = self.samplers[usize::from(is_dir)].offer() {
             self.sample(previous, is_dir, ticket, path());
         }

@@ -11,8 +11,9 @@ use std::sync::Mutex;
 
 use rustix::fs::{Statx, StatxFlags};
 
+use super::crew::UNPOISONED;
 use super::handle::Handle;
-use super::survey::{self, UNPOISONED};
+use super::survey;
 use super::task::Entries;
 use super::{Control, Fault, Faults, Root, Slice, dir, stamp};
 use crate::kubelet::ownership::{Ownership, SETGID};

@@ -4,13 +4,15 @@ use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use rustix::fs::{FsWord, SeekFrom};
+use rustix::fs::{FsWord, SeekFrom, StatxFlags};
 use rustix::io::{Errno, Result};
 
+use super::ahead::Sign;
 use super::dir::{self, Batch};
 use super::ranks::Gap;
-use super::{Control, Root};
+use super::{Control, Root, stamp};
 
 const EXT4_MAGIC: FsWord = 0xef53;
 
@@ -29,6 +31,8 @@ pub enum Work {
     Continue { span: Span, gap: Gap },
     /// Show these names, each ended by NUL, to the visitor.
     Visit { names: Vec<u8> },
+    /// Stat these names, each ended by NUL, only to bring their inodes into the cache.
+    Warm { names: Vec<u8> },
 }
 
 /// The offsets of a directory that are still to be read.
@@ -96,6 +100,8 @@ pub enum Outcome {
     },
     Visited,
     NotADirectory,
+    /// The walker is done with this subdirectory, so it was left unread.
+    Skipped,
     Failed(Errno),
 }
 
@@ -110,11 +116,22 @@ pub struct Worker<'a> {
     /// Cleared for good by another filesystem, where asking again could cost a request.
     only_ext4: bool,
     pub batch: Batch,
+    /// Subdirectories that a walker has stamped since this time are skipped.
+    pub skip_since: Option<SystemTime>,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(root: &'a Root, control: &'a Control, visitor: Option<&'a Visitor>, tally: Tally) -> Self {
-        Self { root, control, visitor, tally, reopened: None, only_ext4: true, batch: Batch::new() }
+        Self {
+            root,
+            control,
+            visitor,
+            tally,
+            reopened: None,
+            only_ext4: true,
+            batch: Batch::new(),
+            skip_since: None,
+        }
     }
 
     /// With `share`, another thread has nothing to do, so a long directory is worth dividing.
@@ -126,6 +143,14 @@ impl<'a> Worker<'a> {
                 self.visit(&open, &task.dir.path, names);
                 Outcome::Visited
             }),
+            Work::Warm { names } => self.take_fd(&mut task.dir).map(|open| {
+                let entries =
+                    Entries { fd: open.fd.as_fd(), path: &task.dir.path, names, control: self.control };
+                for name in entries.names() {
+                    let _ = stamp::lstat(entries.fd, name, StatxFlags::TYPE);
+                }
+                Outcome::Visited
+            }),
         };
         outcome.unwrap_or_else(Outcome::Failed)
     }
@@ -134,6 +159,12 @@ impl<'a> Worker<'a> {
         let open = self.take_fd(parent)?;
         self.visit(&open, &parent.path, name.to_bytes_with_nul());
         self.control.proceed()?;
+        if let Some(since) = self.skip_since
+            && let Sign::PassedAt(_) = Sign::read_in(open.fd.as_fd(), name, since)
+        {
+            self.control.count_call();
+            return Ok(Outcome::Skipped);
+        }
         // Trying is as cheap as a stat, so this also settles an unknown type and a swap since the listing.
         let fd = match dir::open(open.fd.as_fd(), name).inspect_err(|_| self.control.count_call()) {
             Err(Errno::NOTDIR | Errno::LOOP) => return Ok(Outcome::NotADirectory),
@@ -154,8 +185,7 @@ impl<'a> Worker<'a> {
         if !in_place {
             self.seek(&open, span.from)?;
         }
-        // A visit costs far more than the read that found it, and is shared out anyway.
-        if share && span.long && self.visitor.is_none() && self.is_in_hash_order(&open)? {
+        if share && span.long && self.is_in_hash_order(&open)? {
             self.control.proceed()?;
             let second = self.hold(dir::open(open.fd.as_fd(), c".")?);
             self.seek(&second, span.from.midpoint(span.until))?;

@@ -46,7 +46,7 @@ pub fn assert_exact(census: &Census, root: &Path) {
     }
 }
 
-fn descriptors_under(path: &Path) -> usize {
+pub fn descriptors_under(path: &Path) -> usize {
     let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok());
     targets.filter(|target| target.starts_with(path)).count()
 }

@@ -1,5 +1,6 @@
 //! The traversal, `scan` and `repair` on real directories. What needs root or a kubelet is in the lab.
 
+mod ahead;
 mod census;
 mod hostile;
 mod repair;
