@@ -28,7 +28,7 @@
 //! | Its API | [`Node::kubectl`], [`Node::apply`], [`Node::get`], [`Node::api`], [`Node::events`], [`wait_for`] |
 //! | Its kubelet | [`Node::chown_timer`], [`Node::kubelet_log`], [`Node::restart_kubelet`] |
 //! | Volumes and pods | [`Node::driver`], [`Volume`], [`Pod`] |
-//! | Storage | [`Node::dir`], [`Node::slow_fs`], [`Node::disk`]; with no node, [`private_mounts`], [`SlowFs`], [`Disk`] |
+//! | Storage | [`Node::dir`], [`Node::slow_fs`], [`Node::disk`]; with no node, [`private_mounts`], [`SlowFs`], [`Disk`], [`CloudDisk`] |
 //! | The agent | [`Node::agent`] runs it as a process, and [`Node::deploy_agent`] as the DaemonSet |
 //! | Inputs and measurements | [`tree`], [`Metrics`], [`Node::prometheus`], [`timing`] |
 //!
@@ -49,6 +49,7 @@
 //! | `LAB_CACHE` | Where downloads and images are kept; by default `~/.cache/chownwatch-lab` |
 
 mod agent;
+mod cloud_disk;
 mod command;
 mod disk;
 mod driver;
@@ -68,6 +69,7 @@ pub mod tree;
 mod wait;
 
 pub use agent::{Agent, Endpoint};
+pub use cloud_disk::{CloudDisk, Speed};
 pub use command::Run;
 pub use disk::Disk;
 pub use driver::Driver;

@@ -252,3 +252,24 @@ fn a_refused_or_interrupted_repair_leaves_the_root_and_a_rerun_finishes() -> Res
         Ok(())
     })
 }
+
+#[test]
+fn a_cold_disk_is_counted_with_a_read_for_each_directory_and_a_warm_one_with_none() -> Result<()> {
+    with_mounts(|scratch| {
+        let speed = lab::Speed { latency: Duration::from_millis(1), iops: 16_000 };
+        let fill = |root: &Path| tree::branching(root, 3000, 8, 4).map(drop);
+        let disk = lab::CloudDisk::mount("ext4", 3000, speed, &scratch.dir("cloud")?, fill)?;
+        let reads_of_a_scan = || -> Result<(u64, u64)> {
+            let before = disk.reads()?;
+            let found = fields(chownwatch("scan", disk.path(), &["--exact"]), &["entries", "directories"])?;
+            assert_eq!(found[1], 3001);
+            Ok((disk.reads()? - before, found[2].as_u64().unwrap()))
+        };
+        reads_of_a_scan()?;
+        assert_eq!(reads_of_a_scan()?.0, 0);
+        disk.make_cold()?;
+        let (reads, directories) = reads_of_a_scan()?;
+        assert!(reads >= directories, "{reads} for {directories}");
+        Ok(())
+    })
+}
