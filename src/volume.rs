@@ -11,6 +11,7 @@ mod frontier;
 mod handle;
 mod inodes;
 mod landmarks;
+mod listing;
 pub mod mounts;
 mod pace;
 mod queue;

@@ -4,6 +4,9 @@
 //! lock, and settles the outcome. Everything known about the walk is then in the frontier as relative
 //! paths and directory offsets, and descriptors are only a cache. That is what lets a walk pause after
 //! any read, hold nothing on the volume, and go on later through any mount of it.
+//!
+//! The exception is a filesystem that cannot resume a listing. There a slice runs on until no directory is
+//! half read. A stop still lets go at once, and such a directory is then listed again up to where it was.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Once};
 use std::thread::Scope;
@@ -12,6 +15,7 @@ use std::time::Instant;
 use rustix::io::Errno;
 
 use super::frontier::Frontier;
+use super::listing::Listing;
 use super::pace::{self, Effort, Gauge};
 use super::queue::Place;
 use super::task::{Outcome, Tally, Task, Visitor, Worker};
@@ -118,6 +122,7 @@ impl<'a, T: Throttle> Crew<'a, T> {
         while let Some((state, mut task, place)) = next {
             let spare_threads = state.throttle.threads() > state.working + state.frontier.waiting();
             let share = spare_threads && state.frontier.may_divide();
+            worker.listing = state.frontier.listing;
             worker.skip_since = state.frontier.skip_since();
             self.recruit(state, scope);
             // The last outcome may be all that keeps a directory open, and closing can be slow.
@@ -125,6 +130,7 @@ impl<'a, T: Throttle> Crew<'a, T> {
             let (mut outcome, effort) = gauge.measure(|| worker.perform(&mut task, share));
             // Each thread also owns the tally, so this leaves about two directories for each.
             if let Outcome::Read(dir) | Outcome::Divided { second_half: dir, .. } = &mut outcome
+                && worker.listing == Listing::Resumable
                 && Arc::strong_count(&self.open) > 32 + 3 * self.slice.max_threads
             {
                 dir.fd = None;
@@ -152,15 +158,19 @@ impl<'a, T: Throttle> Crew<'a, T> {
     ) -> Option<(MutexGuard<'s, State<'a, T>>, Task, Place)> {
         while !self.is_over(&state) {
             if state.vacancies() > 0 {
+                let is_overtime = state.frontier.is_in_mid_listing() && self.is_spent(&state);
+                let taken =
+                    if is_overtime { state.frontier.take_toward_pause() } else { state.frontier.take() };
                 state.working += 1;
                 state.started += 1;
-                return state.frontier.take().map(|(task, place)| (state, task, place));
+                return taken.map(|(task, place)| (state, task, place));
             }
             state.idle += 1;
             state = self.wake.wait(state).expect(UNPOISONED);
             state.idle -= 1;
             state.waking = state.waking.saturating_sub(1);
         }
+        state.threads -= 1;
         None
     }
 
@@ -168,7 +178,11 @@ impl<'a, T: Throttle> Crew<'a, T> {
         self.control.is_stopped()
             || state.dismissed
             || state.frontier.waiting() + state.working == 0
-            || self.slice.max_reads.is_some_and(|reads| state.started >= reads)
+            || (!state.frontier.is_in_mid_listing() && self.is_spent(state))
+    }
+
+    fn is_spent(&self, state: &State<T>) -> bool {
+        self.slice.max_reads.is_some_and(|reads| state.started >= reads)
             || self.slice.max_time.is_some_and(|time| state.started > 0 && self.start.elapsed() >= time)
     }
 

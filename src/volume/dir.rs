@@ -49,17 +49,19 @@ pub fn join(dir: &Path, name: &CStr) -> Box<Path> {
 /// ration each read, and looks at the entries only once it holds its lock.
 pub struct Batch {
     buffer: Vec<u8>,
+    /// The bytes of entries that were skipped.
+    skipped: usize,
     filled: usize,
 }
 
 impl Batch {
     pub fn new() -> Self {
-        Self { buffer: vec![0; 32 << 10], filled: 0 }
+        Self { buffer: vec![0; 32 << 10], skipped: 0, filled: 0 }
     }
 
     /// Replaces the entries with the next ones of `dir`.
     pub fn read(&mut self, dir: BorrowedFd, control: &Control) -> Result<()> {
-        self.filled = 0;
+        (self.skipped, self.filled) = (0, 0);
         control.proceed()?;
         let (buffer, capacity) = (self.buffer.as_mut_ptr(), self.buffer.len());
         let filled = retry_on_intr(|| {
@@ -73,8 +75,24 @@ impl Batch {
         Ok(())
     }
 
+    /// Reads a newly opened `dir` until it has entries beyond the first `count`, or has ended.
+    pub fn read_after(&mut self, mut count: u64, dir: BorrowedFd, control: &Control) -> Result<()> {
+        loop {
+            self.read(dir, control)?;
+            let mut bytes = 0;
+            for entry in self.entries().take(count as usize) {
+                bytes += entry.0.len();
+                count -= 1;
+            }
+            self.skipped = bytes;
+            if self.filled == 0 || self.skipped < self.filled {
+                return Ok(());
+            }
+        }
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let mut rest = &self.buffer[..self.filled];
+        let mut rest = &self.buffer[self.skipped..self.filled];
         std::iter::from_fn(move || {
             let length = u16::from_ne_bytes(*rest.get(Entry::LENGTH..)?.first_chunk()?);
             let record;

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::dir::{self, Batch, Entry};
 use super::inodes::InodeBlocks;
+use super::listing::Listing;
 use super::queue::{Place, Queue};
 use super::ranks::{Gap, Ranks};
 use super::task::{Dir, Outcome, Span, Task, Work};
@@ -23,6 +24,9 @@ use super::{Census, Fault, Faults, Landmark, Method};
 const ROOMY: usize = 128 << 10;
 const CROWDED: usize = 1 << 20;
 const FULL: usize = 3 << 20;
+
+/// Cutting a one-pass listing short means listing it all again, so only a hostile tree comes to that.
+const OVERFULL: usize = 4 * FULL;
 
 /// Entries in one visit: enough to be worth a task, and few enough to share out a flat directory.
 const VISIT_ENTRIES: usize = 32;
@@ -42,6 +46,7 @@ pub enum Purpose {
 #[derive(Debug)]
 pub struct Frontier {
     purpose: Purpose,
+    pub listing: Listing,
     queue: Queue,
     ranks: Ranks,
     unreadable: Faults,
@@ -57,6 +62,7 @@ impl Frontier {
         let (ranks, gap) = Ranks::new();
         let mut frontier = Self {
             purpose,
+            listing: Listing::default(),
             queue: Queue::default(),
             ranks,
             unreadable: Faults::default(),
@@ -96,7 +102,7 @@ impl Frontier {
     /// Whether a long directory may be read from its middle too. A visit costs far more than the read that
     /// found it, and is shared out anyway. Reading ahead has to keep to the order.
     pub fn may_divide(&self) -> bool {
-        self.purpose == Purpose::Count
+        self.purpose == Purpose::Count && self.listing == Listing::Resumable
     }
 
     /// Asks for the next entry from `rank` on that has nothing unread before it.
@@ -126,6 +132,19 @@ impl Frontier {
             Purpose::ReadAhead => self.queue.take_in_order(),
             Purpose::Count | Purpose::Visit => Some((self.queue.pop()?, Place::Top)),
         }
+    }
+
+    /// Whether pausing now would lose our place in a directory.
+    pub fn is_in_mid_listing(&self) -> bool {
+        self.listing == Listing::OnePass && self.queue.open_listings() > 0
+    }
+
+    /// Takes a task that brings a pause nearer: it reads on in an open directory, if there is room for what it finds.
+    pub fn take_toward_pause(&mut self) -> Option<(Task, Place)> {
+        if self.queue.bytes() >= ROOMY {
+            return self.take();
+        }
+        Some((self.queue.take_open_listing()?, Place::Top))
     }
 
     /// Runs `change` so that the tasks that it adds go to `place`.
@@ -199,11 +218,12 @@ impl Frontier {
         entries: impl Iterator<Item = Entry<'a>>,
     ) -> bool {
         let allowance = match self.queue.bytes() {
+            ..OVERFULL if self.listing == Listing::OnePass => usize::MAX,
             ..CROWDED => usize::MAX,
             CROWDED..FULL => 64,
             FULL.. => 8,
         };
-        let (mut offset, mut in_place) = (span.from, true);
+        let (mut offset, mut taken, mut in_place) = (span.from, 0, true);
         let (mut subdirectories, mut others) = (Vec::new(), Vec::new());
         for entry in entries {
             if span.ends_at(offset) || subdirectories.len() == allowance {
@@ -211,6 +231,7 @@ impl Frontier {
                 break;
             }
             offset = entry.next();
+            taken += 1;
             if entry.is_dot() {
                 if let Some(blocks) = &mut self.warmed
                     && entry.name() == c"."
@@ -241,7 +262,7 @@ impl Frontier {
             if reads_ahead { Work::Warm { names } } else { Work::Visit { names } }
         });
         let goes_on = !span.ends_at(offset);
-        let rest = goes_on.then(|| Work::Continue { span: span.rest(offset, in_place), gap });
+        let rest = goes_on.then(|| Work::Continue { span: span.rest(offset, taken, in_place), gap });
         let (first, last) =
             if self.queue.bytes() < ROOMY && !reads_ahead { (rest, None) } else { (None, rest) };
         // Subdirectories are taken in their order, so that finished runs join at once.

@@ -32,6 +32,8 @@ pub struct Queue {
     stack: Vec<Slot>,
     waiting: usize,
     bytes: usize,
+    /// Waiting tasks that read on through a descriptor that they hold.
+    open_listings: usize,
     places_kept: u64,
 }
 
@@ -42,6 +44,10 @@ impl Queue {
 
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    pub fn open_listings(&self) -> usize {
+        self.open_listings
     }
 
     pub fn push(&mut self, task: Task) {
@@ -59,11 +65,18 @@ impl Queue {
             };
         self.bytes += bytes;
         self.waiting += 1;
+        self.open_listings += usize::from(is_open_listing(&task));
         self.stack.push(Slot::Waiting(task, bytes));
     }
 
     pub fn pop(&mut self) -> Option<Task> {
         let slot = self.stack.pop()?;
+        self.discharge(slot)
+    }
+
+    pub fn take_open_listing(&mut self) -> Option<Task> {
+        let is_wanted = |slot: &Slot| matches!(slot, Slot::Waiting(task, _) if is_open_listing(task));
+        let slot = self.stack.remove(self.stack.iter().rposition(is_wanted)?);
         self.discharge(slot)
     }
 
@@ -81,6 +94,7 @@ impl Queue {
         let Slot::Waiting(task, bytes) = slot else { return None };
         self.bytes -= bytes;
         self.waiting -= 1;
+        self.open_listings -= usize::from(is_open_listing(&task));
         Some(task)
     }
 
@@ -101,10 +115,15 @@ impl Queue {
 
     /// Closes every descriptor.
     pub fn release(&mut self) {
+        self.open_listings = 0;
         for slot in &mut self.stack {
             if let Slot::Waiting(task, _) = slot {
                 task.dir.fd = None;
             }
         }
     }
+}
+
+fn is_open_listing(task: &Task) -> bool {
+    matches!(task.work, Work::Continue { .. }) && task.dir.fd.is_some()
 }

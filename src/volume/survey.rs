@@ -8,6 +8,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::crew::Crew;
 use super::frontier::{Frontier, Purpose};
+use super::listing::Listing;
 use super::pace::Pace;
 use super::task::Visitor;
 use super::{Census, Control, Root, stamp};
@@ -17,7 +18,8 @@ use super::{Census, Control, Root, stamp};
 pub struct Slice {
     /// Directory reads, of up to about 1,000 entries each.
     pub max_reads: Option<u64>,
-    /// After this no new read starts, though the first always does.
+    /// After this no new read starts, though the first always does. On a filesystem that cannot resume a
+    /// listing, a slice goes past both limits to the end of each directory that it has begun.
     pub max_time: Option<Duration>,
     /// The calling thread included. Open descriptors stay within 32 and five for each thread.
     pub max_threads: usize,
@@ -66,9 +68,13 @@ impl Survey {
     /// Under another root, such as the bare mount point, the rest would seem deleted and the count whole.
     pub(super) fn start_over_if_moved(&mut self, root: &Root) -> bool {
         let Ok(stat) = stamp::lstat(root.fd(), c"", StatxFlags::INO) else { return false };
-        let has_moved = self.root_inode.replace(stat.stx_ino).is_some_and(|inode| inode != stat.stx_ino);
+        let before = self.root_inode.replace(stat.stx_ino);
+        let has_moved = before.is_some_and(|inode| inode != stat.stx_ino);
         if has_moved {
             self.frontier = Frontier::new(Purpose::Count);
+        }
+        if before != self.root_inode {
+            self.frontier.listing = Listing::of(root.fd());
         }
         has_moved
     }
@@ -76,7 +82,7 @@ impl Survey {
     /// What a plain census can use of one that was reading ahead.
     pub(super) fn into_plain(mut self) -> Box<Self> {
         if self.frontier.has_skipped() {
-            self.frontier = Frontier::new(Purpose::Count);
+            self = Self::new();
         }
         self.frontier.set_purpose(Purpose::Count);
         Box::new(self)
@@ -86,6 +92,7 @@ impl Survey {
 /// A whole census that shows each entry to `visitor`. `None` if it was stopped.
 pub(super) fn visit_all(root: &Root, slice: Slice, control: &Control, visitor: &Visitor) -> Option<Census> {
     let mut frontier = Frontier::new(Purpose::Visit);
+    frontier.listing = Listing::of(root.fd());
     // A stop can cut the last visit short, and leave no task to show for it.
     let finished = traverse(&mut frontier, root, slice, control, Some(visitor)) && !control.is_stopped();
     finished.then(|| frontier.into_census())
@@ -104,4 +111,49 @@ fn traverse(
     thread::scope(|scope| crew.join(scope));
     frontier.release();
     frontier.waiting() == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    const FILES: u64 = 20_000;
+    const ONE_READ: Slice = Slice { max_reads: Some(1), max_time: None, max_threads: 4 };
+
+    /// A survey of a long directory, as if on a filesystem that cannot resume a listing.
+    fn one_pass(subdirectories: u64) -> (tempfile::TempDir, Root, Survey) {
+        let dir = tempfile::tempdir().unwrap();
+        (0..FILES).for_each(|n| drop(fs::File::create(dir.path().join(format!("f{n}"))).unwrap()));
+        (0..subdirectories).for_each(|n| fs::create_dir(dir.path().join(format!("d{n}"))).unwrap());
+        let (root, mut survey) = (Root::open(dir.path()).unwrap(), Survey::new());
+        survey.start_over_if_moved(&root);
+        survey.frontier.listing = Listing::OnePass;
+        (dir, root, survey)
+    }
+
+    #[test]
+    fn a_one_pass_slice_finishes_its_directory_and_begins_no_other() {
+        let ((_dir, root, mut survey), control) = (one_pass(100), Control::default());
+        assert!(survey.advance(&root, ONE_READ, &control).is_none());
+        assert_eq!(survey.entries(), FILES + 1);
+        let census = std::iter::repeat_with(|| survey.advance(&root, ONE_READ, &control)).flatten().next();
+        assert_eq!(census.unwrap().entries, FILES + 101);
+        assert!(control.reads() <= 2 * 100 + FILES / 500, "{}", control.reads());
+    }
+
+    #[test]
+    fn a_one_pass_listing_that_was_let_go_is_listed_again_once_and_counted_once() {
+        let (_dir, root, mut survey) = one_pass(0);
+        survey.frontier.listing = Listing::Resumable;
+        let half = Slice { max_reads: Some(10), max_threads: 1, ..ONE_READ };
+        assert!(survey.advance(&root, half, &Control::default()).is_none());
+        survey.frontier.listing = Listing::OnePass;
+        let control = Control::default();
+        assert_eq!(survey.advance(&root, ONE_READ, &control).unwrap().entries, FILES + 1);
+        let whole = Control::default();
+        Survey::new().advance(&root, Slice { max_reads: None, ..half }, &whole);
+        assert_eq!(control.reads(), whole.reads());
+    }
 }

@@ -11,12 +11,13 @@ use rustix::io::{Errno, Result};
 
 use super::ahead::Sign;
 use super::dir::{self, Batch};
+use super::listing::Listing;
 use super::ranks::Gap;
 use super::{Control, Root, stamp};
 
 const EXT4_MAGIC: FsWord = 0xef53;
 
-/// Something to do in one directory. It makes at most one directory read.
+/// Something to do in one directory. It makes at most one directory read, unless a listing has to start again.
 #[derive(Debug)]
 pub struct Task {
     pub dir: Dir,
@@ -40,6 +41,8 @@ pub enum Work {
 pub struct Span {
     pub from: u64,
     pub until: u64,
+    /// The entries before `from`, dots included. A span that was divided does not know.
+    pub listed: u64,
     /// Whether the task's descriptor is at `from`.
     pub in_place: bool,
     /// Whether the offsets look like hashes, with several reads' worth of them left.
@@ -47,12 +50,18 @@ pub struct Span {
 }
 
 impl Span {
-    pub const WHOLE: Self = Self { from: 0, until: dir::END, in_place: true, long: false };
+    pub const WHOLE: Self = Self { from: 0, until: dir::END, listed: 0, in_place: true, long: false };
 
-    /// What is left after a read that got as far as `offset`.
-    pub fn rest(self, offset: u64, in_place: bool) -> Self {
+    /// What is left after a read that got as far as `offset`, through this many `entries`.
+    pub fn rest(self, offset: u64, entries: u64, in_place: bool) -> Self {
         let (read, left) = (offset.saturating_sub(self.from), self.until.saturating_sub(offset));
-        Self { from: offset, in_place, long: read > u32::MAX.into() && left / 4 > read, ..self }
+        Self {
+            from: offset,
+            listed: self.listed + entries,
+            in_place,
+            long: read > u32::MAX.into() && left / 4 > read,
+            ..self
+        }
     }
 
     pub fn ends_at(self, offset: u64) -> bool {
@@ -111,6 +120,7 @@ pub struct Worker<'a> {
     control: &'a Control,
     visitor: Option<&'a Visitor<'a>>,
     tally: Tally,
+    pub listing: Listing,
     /// The last directory that had to be found by path. Its other tasks tend to come next.
     reopened: Option<(Arc<Path>, Arc<Open>)>,
     /// Cleared for good by another filesystem, where asking again could cost a request.
@@ -127,6 +137,7 @@ impl<'a> Worker<'a> {
             control,
             visitor,
             tally,
+            listing: Listing::default(),
             reopened: None,
             only_ext4: true,
             batch: Batch::new(),
@@ -178,10 +189,15 @@ impl<'a> Worker<'a> {
     }
 
     fn read_on(&mut self, dir: &mut Dir, span: Span, share: bool) -> Result<Outcome> {
+        let is_one_pass = self.listing == Listing::OnePass;
         let (open, in_place) = match dir.fd.take() {
-            Some(open) => (open, span.in_place),
-            None => (self.hold(self.root.open_dir(&dir.path, self.control)?), span.from == 0),
+            Some(open) if span.in_place || !is_one_pass => (open, span.in_place),
+            _ => (self.hold(self.root.open_dir(&dir.path, self.control)?), span.from == 0),
         };
+        if !in_place && is_one_pass {
+            self.batch.read_after(span.listed, open.fd.as_fd(), self.control)?;
+            return Ok(Outcome::Read(Dir { path: dir.path.clone(), fd: Some(open) }));
+        }
         if !in_place {
             self.seek(&open, span.from)?;
         }

@@ -1,0 +1,38 @@
+//! How a filesystem's directories have to be listed.
+
+use std::os::fd::BorrowedFd;
+
+/// Filesystems whose offsets are known to outlive a descriptor, by `statfs` magic.
+const RESUMABLE: [u32; 9] = [
+    0xef53,      // ext4
+    0x5846_5342, // xfs
+    0x9123_683e, // btrfs
+    0xf2f5_2010, // f2fs
+    0x2fc1_2fc1, // ZFS
+    0x0102_1994, // tmpfs
+    0x794c_7630, // overlay
+    0x00c3_6400, // CephFS
+    NFS,
+];
+const NFS: u32 = 0x6969;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Listing {
+    /// A new descriptor can seek to where an old one left off.
+    #[default]
+    Resumable,
+    /// Only from start to end on one descriptor. Asked to resume, blobfuse2 shows the end of the directory,
+    /// Mountpoint for S3 refuses, and gcsfuse and SMB list everything again.
+    OnePass,
+}
+
+impl Listing {
+    /// On network storage this costs a request.
+    pub fn of(dir: BorrowedFd) -> Self {
+        // The type of the field differs between architectures, and every magic fits in 32 bits.
+        match rustix::fs::fstatfs(dir).map(|it| it.f_type as u32) {
+            Ok(magic) if RESUMABLE.contains(&magic) => Self::Resumable,
+            _ => Self::OnePass,
+        }
+    }
+}
