@@ -93,7 +93,7 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
         (None, _) => Survey::new().advance(root, Slice::unlimited(), control).map(|census| (census, None)),
     }
     .expect("nothing stops a scan");
-    if let (1, [fault]) = (census.entries, &census.unreadable.examples[..]) {
+    if let (None, [fault, ..]) = (census.count(), &census.unreadable.examples[..]) {
         bail!("{}", fault.error);
     }
 

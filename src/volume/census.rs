@@ -34,6 +34,12 @@ pub struct ColdReads {
 }
 
 impl Census {
+    /// `None` if not even the root could be read, as under root squash. `entries` is then 1, and means nothing.
+    pub fn count(&self) -> Option<u64> {
+        let is_unread = self.entries <= 1 && self.unreadable.count > 0;
+        if is_unread { None } else { Some(self.entries) }
+    }
+
     /// The census of a filesystem that counts its own entries.
     pub fn from_statfs(entries: u64) -> Self {
         Self { entries, complete: true, method: Method::Statfs, ..Self::default() }
@@ -102,5 +108,23 @@ impl Faults {
         self.count += other.count;
         let room = Self::EXAMPLES - self.examples.len();
         self.examples.extend(other.examples.into_iter().take(room));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_volume_has_a_count_and_an_unreadable_one_has_none() {
+        let count = |entries, faults| {
+            Census {
+                entries,
+                unreadable: Faults { count: faults, examples: Vec::new() },
+                ..Census::default()
+            }
+            .count()
+        };
+        assert_eq!([count(1, 0), count(1, 1), count(2, 1)], [Some(1), None, Some(2)]);
     }
 }

@@ -130,7 +130,7 @@ impl<'a, T: Throttle> Crew<'a, T> {
             let (mut outcome, effort) = gauge.measure(|| worker.perform(&mut task, share));
             // Each thread also owns the tally, so this leaves about two directories for each.
             if let Outcome::Read(dir) | Outcome::Divided { second_half: dir, .. } = &mut outcome
-                && worker.listing == Listing::Resumable
+                && worker.listing != Listing::OnePass
                 && Arc::strong_count(&self.open) > 32 + 3 * self.slice.max_threads
             {
                 dir.fd = None;

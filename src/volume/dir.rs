@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Advice, Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 
 use super::Control;
@@ -34,6 +34,12 @@ pub fn open(parent: BorrowedFd, name: &CStr) -> Result<OwnedFd> {
     Ok(fd)
 }
 
+/// Drops a listing from an NFS client's cache. The kubelet's own listing brings it every entry's attributes.
+/// If it found ours instead, each of its stats would cost a request.
+pub fn forget(dir: BorrowedFd) {
+    let _ = rustix::fs::fadvise(dir, 0, None, Advice::DontNeed);
+}
+
 /// The path of `name` in the directory at the relative path `dir`.
 pub fn join(dir: &Path, name: &CStr) -> Box<Path> {
     let slash = usize::from(!dir.as_os_str().is_empty());
@@ -57,6 +63,19 @@ pub struct Batch {
 impl Batch {
     pub fn new() -> Self {
         Self { buffer: vec![0; 32 << 10], skipped: 0, filled: 0 }
+    }
+
+    /// Makes later reads ask for at least `bytes`.
+    pub fn widen(&mut self, bytes: usize) {
+        if self.buffer.len() < bytes {
+            // A new allocation takes no memory until a long directory fills it.
+            *self = Self { buffer: vec![0; bytes], skipped: 0, filled: 0 };
+        }
+    }
+
+    /// Whether the directory has nothing after these entries.
+    pub fn is_last(&self) -> bool {
+        self.entries().last().is_none_or(|entry| entry.next() == END)
     }
 
     /// Replaces the entries with the next ones of `dir`.

@@ -95,9 +95,20 @@ impl Root {
         &self,
         relative_dir: &Path,
         control: &Control,
-        mut visit: impl FnMut(&OsStr, bool) -> ControlFlow<()>,
+        visit: impl FnMut(&OsStr, bool) -> ControlFlow<()>,
     ) -> io::Result<()> {
         let fd = self.open_dir(relative_dir, control)?;
+        let listed = Self::list_open(&fd, control, visit);
+        // Asking whether this is NFS would cost a request, and block filesystems keep nothing there to drop.
+        dir::forget(fd.as_fd());
+        listed
+    }
+
+    fn list_open(
+        fd: &OwnedFd,
+        control: &Control,
+        mut visit: impl FnMut(&OsStr, bool) -> ControlFlow<()>,
+    ) -> io::Result<()> {
         let mut batch = Batch::new();
         loop {
             batch.read(fd.as_fd(), control)?;
@@ -118,7 +129,7 @@ impl Root {
                     return Ok(());
                 }
             }
-            if batch.entries().last().is_none_or(|entry| entry.next() == dir::END) {
+            if batch.is_last() {
                 return Ok(());
             }
         }

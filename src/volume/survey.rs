@@ -156,4 +156,12 @@ mod tests {
         Survey::new().advance(&root, Slice { max_reads: None, ..half }, &whole);
         assert_eq!(control.reads(), whole.reads());
     }
+
+    #[test]
+    fn on_nfs_a_long_directory_is_read_with_the_buffer_that_the_client_prefers() {
+        let ((_dir, root, mut survey), control) = (one_pass(0), Control::default());
+        survey.frontier.listing = Listing::Nfs { buffer_bytes: 1 << 20 };
+        assert_eq!(survey.advance(&root, Slice::unlimited(), &control).unwrap().entries, FILES + 1);
+        assert!(control.reads() <= 2, "{}", control.reads());
+    }
 }

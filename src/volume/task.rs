@@ -228,7 +228,13 @@ impl<'a> Worker<'a> {
     }
 
     fn read(&mut self, path: Arc<Path>, open: Arc<Open>) -> Result<Dir> {
+        if let Listing::Nfs { buffer_bytes } = self.listing {
+            self.batch.widen(buffer_bytes);
+        }
         self.batch.read(open.fd.as_fd(), self.control)?;
+        if matches!(self.listing, Listing::Nfs { .. }) && self.batch.is_last() {
+            dir::forget(open.fd.as_fd());
+        }
         Ok(Dir { path, fd: Some(open) })
     }
 

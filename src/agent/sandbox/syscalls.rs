@@ -16,6 +16,8 @@ const ALLOWED: &[c_long] = &[
     // Looking at files.
     SYS_getdents64, SYS_statx, SYS_newfstatat, SYS_fstat, SYS_statfs, SYS_fstatfs, SYS_readlinkat,
     SYS_faccessat, SYS_faccessat2, SYS_getcwd, SYS_inotify_init1, SYS_inotify_add_watch, SYS_inotify_rm_watch,
+    // Dropping a listing from the cache.
+    SYS_fadvise64,
     // Descriptors that are already open.
     SYS_read, SYS_readv, SYS_pread64, SYS_write, SYS_writev, SYS_lseek, SYS_close, SYS_close_range, SYS_fcntl,
     SYS_dup, SYS_dup3, SYS_pipe2, SYS_eventfd2, SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,
