@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use super::dir::{self, Batch, Entry};
 use super::inodes::InodeBlocks;
 use super::listing::Listing;
-use super::queue::{Place, Queue};
+use super::queue::{Place, Queue, TASK_BYTES};
 use super::ranks::{Gap, Ranks};
 use super::task::{Dir, Outcome, Span, Task, Work};
 use super::waits::Waits;
@@ -24,6 +24,13 @@ use super::{Census, Fault, Faults, Landmark, Method};
 const ROOMY: usize = 128 << 10;
 const CROWDED: usize = 1 << 20;
 const FULL: usize = 3 << 20;
+
+/// The fewest subdirectories that a read takes up, and the most once the stack is crowded.
+const FEWEST_TAKEN: usize = 8;
+const MOST_TAKEN_IF_CROWDED: usize = 64;
+
+/// Under a limit on memory, tasks get one part in this many and samples the rest.
+const TASK_SHARE: usize = 3;
 
 /// Cutting a one-pass listing short means listing it all again, so only a hostile tree comes to that.
 const OVERFULL: usize = 4 * FULL;
@@ -46,6 +53,8 @@ pub enum Purpose {
 #[derive(Debug)]
 pub struct Frontier {
     purpose: Purpose,
+    /// The bytes to keep within between slices.
+    pub limit: usize,
     pub listing: Listing,
     queue: Queue,
     ranks: Ranks,
@@ -59,9 +68,14 @@ pub struct Frontier {
 
 impl Frontier {
     pub fn new(purpose: Purpose) -> Self {
-        let (ranks, gap) = Ranks::new();
+        Self::within(purpose, usize::MAX)
+    }
+
+    pub fn within(purpose: Purpose, limit: usize) -> Self {
+        let (ranks, gap) = Ranks::new(limit - limit / TASK_SHARE);
         let mut frontier = Self {
             purpose,
+            limit,
             listing: Listing::default(),
             queue: Queue::default(),
             ranks,
@@ -209,6 +223,30 @@ impl Frontier {
         boundary.is_none_or(|from| self.take_up(second, Span { from, ..span }, gap, entries))
     }
 
+    /// How many subdirectories one read may take up.
+    fn allowance(&self) -> usize {
+        let bytes = self.queue.bytes();
+        if self.listing == Listing::OnePass && bytes < OVERFULL {
+            return usize::MAX;
+        }
+        // Half of the room is left for the levels below.
+        let within_limit = self.task_limit().saturating_sub(bytes) / 2 / TASK_BYTES;
+        let most = match bytes {
+            ..CROWDED => usize::MAX,
+            CROWDED..FULL => MOST_TAKEN_IF_CROWDED,
+            FULL.. => FEWEST_TAKEN,
+        };
+        most.min(within_limit).max(FEWEST_TAKEN)
+    }
+
+    /// Reading ahead does not pause, and needs many tasks to choose from. A one-pass listing cannot be cut short.
+    fn task_limit(&self) -> usize {
+        if self.purpose == Purpose::ReadAhead || self.listing == Listing::OnePass {
+            return usize::MAX;
+        }
+        self.limit / TASK_SHARE
+    }
+
     /// Counts entries from the start of `span` and makes their tasks. Says whether the span goes on.
     fn take_up<'a>(
         &mut self,
@@ -217,12 +255,7 @@ impl Frontier {
         gap: Gap,
         entries: impl Iterator<Item = Entry<'a>>,
     ) -> bool {
-        let allowance = match self.queue.bytes() {
-            ..OVERFULL if self.listing == Listing::OnePass => usize::MAX,
-            ..CROWDED => usize::MAX,
-            CROWDED..FULL => 64,
-            FULL.. => 8,
-        };
+        let allowance = self.allowance();
         let (mut offset, mut taken, mut in_place) = (span.from, 0, true);
         let (mut subdirectories, mut others) = (Vec::new(), Vec::new());
         for entry in entries {
@@ -263,8 +296,8 @@ impl Frontier {
         });
         let goes_on = !span.ends_at(offset);
         let rest = goes_on.then(|| Work::Continue { span: span.rest(offset, taken, in_place), gap });
-        let (first, last) =
-            if self.queue.bytes() < ROOMY && !reads_ahead { (rest, None) } else { (None, rest) };
+        let is_roomy = self.queue.bytes() < ROOMY && self.task_limit() >= FULL;
+        let (first, last) = if is_roomy && !reads_ahead { (rest, None) } else { (None, rest) };
         // Subdirectories are taken in their order, so that finished runs join at once.
         for work in first.into_iter().chain(visits).chain(subdirectories).chain(last).rev() {
             self.put(Task { dir: dir.clone(), work });
@@ -275,6 +308,7 @@ impl Frontier {
     /// Closes every descriptor.
     pub fn release(&mut self) {
         self.queue.release();
+        self.ranks.shrink();
     }
 
     /// `None` if something was skipped.

@@ -14,9 +14,14 @@ const PATH_BYTES: usize = 128 << 10;
 const SAMPLES: usize = 1536;
 const SAMPLE_BYTES: usize = 3 * PATH_BYTES;
 
+/// What a sample takes beside its path: itself, spare room in its list, and the allocator's overhead.
+const OVERHEAD_BYTES: usize = 96;
+
 /// Takes every nth entry, and doubles n whenever it holds too many.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Sampler {
+    /// The bytes that its samples may take, overhead included.
+    limit: usize,
     seen: u64,
     /// n - 1.
     mask: u64,
@@ -25,6 +30,10 @@ pub struct Sampler {
 }
 
 impl Sampler {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, seen: 0, mask: 0, held: 0, bytes: 0 }
+    }
+
     pub fn seen(&self) -> u64 {
         self.seen
     }
@@ -43,9 +52,10 @@ impl Sampler {
 
     /// After `true`, every sample must pass [`Sampler::keeps`] or go.
     pub fn thin_if_full(&mut self) -> bool {
-        let full = self.held > SAMPLES || self.bytes > SAMPLE_BYTES;
+        let is_over_limit = self.bytes + self.held * OVERHEAD_BYTES > self.limit;
+        let full = self.held > SAMPLES || self.bytes > SAMPLE_BYTES || is_over_limit;
         if full {
-            *self = Self { seen: self.seen, mask: self.mask << 1 | 1, held: 0, bytes: 0 };
+            *self = Self { mask: self.mask << 1 | 1, held: 0, bytes: 0, ..*self };
         }
         full
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::task::{Task, Work};
 
 /// A task, its gap and the overhead of its allocations.
-const TASK_BYTES: usize = 160;
+pub const TASK_BYTES: usize = 160;
 
 /// Where the tasks that follow from a task are to go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,9 +113,10 @@ impl Queue {
         self.stack.append(&mut above);
     }
 
-    /// Closes every descriptor.
+    /// Closes every descriptor, and gives back spare memory.
     pub fn release(&mut self) {
         self.open_listings = 0;
+        self.stack.shrink_to_fit();
         for slot in &mut self.stack {
             if let Slot::Waiting(task, _) = slot {
                 task.dir.fd = None;

@@ -46,12 +46,12 @@ struct Sample {
 }
 
 impl Ranks {
-    /// An order that is all one gap.
-    pub fn new() -> (Self, Gap) {
+    /// An order that is all one gap. Its samples, and so its landmarks, will take at most `sample_bytes`.
+    pub fn new(sample_bytes: usize) -> (Self, Gap) {
         let mut ranks = Self {
             slots: vec![Slot::default()],
             free: Vec::new(),
-            samplers: Default::default(),
+            samplers: [Sampler::new(sample_bytes / 2), Sampler::new(sample_bytes / 2)],
             mark_from: u64::MAX,
             mark: None,
         };
@@ -122,6 +122,12 @@ impl Ranks {
         }
         run.entries += closed.entries;
         run.directories += closed.directories;
+    }
+
+    /// Gives back the memory that thinning and joining have left unused.
+    pub fn shrink(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.samples.shrink_to_fit());
+        self.slots.shrink_to_fit();
     }
 
     /// The landmarks of a finished walk, whose last entry was the root.

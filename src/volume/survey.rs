@@ -49,7 +49,15 @@ impl Default for Survey {
 
 impl Survey {
     pub fn new() -> Self {
-        Self { frontier: Frontier::new(Purpose::Count), root_inode: None }
+        Self::within(usize::MAX)
+    }
+
+    /// One that takes about `bytes` at most between slices, and whose landmarks take at most two thirds of that.
+    ///
+    /// It has fewer landmarks, and reads a directory with many subdirectories in more steps. It can go over
+    /// in a very deep tree, and by the subdirectories of a directory that has to be listed in one pass.
+    pub fn within(bytes: usize) -> Self {
+        Self { frontier: Frontier::within(Purpose::Count, bytes), root_inode: None }
     }
 
     /// Entries counted so far.
@@ -61,8 +69,11 @@ impl Survey {
     pub fn advance(&mut self, root: &Root, slice: Slice, control: &Control) -> Option<Census> {
         control.proceed().ok()?;
         self.start_over_if_moved(root);
-        traverse(&mut self.frontier, root, slice, control, None)
-            .then(|| std::mem::take(self).frontier.into_census())
+        if !traverse(&mut self.frontier, root, slice, control, None) {
+            return None;
+        }
+        let afresh = Self::within(self.frontier.limit);
+        Some(std::mem::replace(self, afresh).frontier.into_census())
     }
 
     /// Under another root, such as the bare mount point, the rest would seem deleted and the count whole.
@@ -71,7 +82,7 @@ impl Survey {
         let before = self.root_inode.replace(stat.stx_ino);
         let has_moved = before.is_some_and(|inode| inode != stat.stx_ino);
         if has_moved {
-            self.frontier = Frontier::new(Purpose::Count);
+            self.frontier = Frontier::within(Purpose::Count, self.frontier.limit);
         }
         if before != self.root_inode {
             self.frontier.listing = Listing::of(root.fd());
@@ -82,7 +93,7 @@ impl Survey {
     /// What a plain census can use of one that was reading ahead.
     pub(super) fn into_plain(mut self) -> Box<Self> {
         if self.frontier.has_skipped() {
-            self = Self::new();
+            self = Self::within(self.frontier.limit);
         }
         self.frontier.set_purpose(Purpose::Count);
         Box::new(self)

@@ -3,6 +3,7 @@
 mod ahead;
 mod census;
 mod hostile;
+mod memory;
 mod repair;
 mod scan;
 mod tree;
