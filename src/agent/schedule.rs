@@ -15,6 +15,8 @@ use crate::volume::{Census, Survey};
 const SLICE_READS: u64 = 250;
 const PERIODIC_THREADS: usize = 4;
 const URGENT_THREADS: usize = 32;
+/// The memory of one volume's survey and landmarks: 12 MiB on a node with 250 volumes.
+const SURVEY_BYTES: usize = 48 << 10;
 
 /// The interval grows in step with a census's reads past these, which caps the average load.
 const CHEAP_READS: f64 = 5000.0;
@@ -149,7 +151,7 @@ impl Schedule {
         }
         let survey = plan.survey.take().unwrap_or_else(|| {
             (plan.began, plan.reads) = (now, 0);
-            Box::new(Survey::new())
+            Box::new(Survey::within(SURVEY_BYTES))
         });
         job(plan.began, Work::Count(survey, (reserved > 0).then_some(reserved)))
     }

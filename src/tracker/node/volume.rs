@@ -90,8 +90,8 @@ impl Volume {
 
     /// The entries, how they were counted, and whether that is all of them.
     pub fn count(&self) -> Option<(u64, Method, bool)> {
-        let traversed =
-            self.census.as_ref().map(|(census, _)| (census.entries, census.method, census.complete));
+        let census = self.census.as_ref().map(|(census, _)| census);
+        let traversed = census.and_then(|census| Some((census.count()?, census.method, census.complete)));
         self.whole_count().map(|entries| (entries, Method::Statfs, true)).or(traversed)
     }
 
@@ -100,7 +100,7 @@ impl Volume {
         let Some(Unproven { longest, set_up }) = self.unproven else { return };
         let counted = self.census.as_ref().filter(|(_, began)| *began >= set_up.from);
         let entries =
-            counted.map(|(census, _)| census.entries).filter(|_| now - set_up.to < COUNT_OF_THE_TIME);
+            counted.and_then(|(census, _)| census.count()).filter(|_| now - set_up.to < COUNT_OF_THE_TIME);
         let shortest =
             entries.zip(self.filesystem.as_ref()).map(|(entries, it)| forecast::shortest(entries, it));
         if longest == 0.0 || shortest > Some(longest) {

@@ -114,3 +114,14 @@ fn a_hard_linked_volume_goes_back_to_statfs_only_once_a_steady_count_agrees() {
         assert_eq!(run.volume().unwrap().method.as_deref(), Some(method));
     }
 }
+
+#[test]
+fn a_root_that_cannot_be_read_has_no_count_and_no_forecast() {
+    let mut run = World::with_walk(Setting::default(), 5.0).run(100.0);
+    let mut census = Census { entries: 1, ..Census::default() };
+    census.unreadable.count = 1;
+    let volume = VolumeId("pv".into(), None);
+    run.tracker.observe(Observation::Counted { volume, began: at(100.0), census }, at(100.0));
+    let report = run.volume().unwrap();
+    assert_eq!((report.entries, report.predicted_seconds), (None, None));
+}
