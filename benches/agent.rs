@@ -21,6 +21,7 @@ fn node(now: Steady) -> Tracker {
         slow_threshold: 10.0,
         rest: 60.0,
         has_api: true,
+        reads_ahead: true,
     });
     let path =
         |n| VolumePath::parse(&format!("{n:036}/volumes/kubernetes.io~local-volume/pvc-{n:036}")).unwrap().0;

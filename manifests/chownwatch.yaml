@@ -8,6 +8,21 @@ metadata:
     # The agent is not privileged, but no lower Pod Security level allows a hostPath volume.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits a pod of a system priority class only where a quota names that class. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: chownwatch
+  namespace: chownwatch
+  labels:
+    app.kubernetes.io/name: chownwatch
+    app.kubernetes.io/instance: chownwatch
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -170,6 +185,7 @@ spec:
                 - virtualnode2
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: system-node-critical
       tolerations:
       - operator: Exists
       containers:
@@ -183,6 +199,7 @@ spec:
             - --slow-threshold=10s
             - --census-interval=10m
             - --census-budget=500
+            - --read-ahead=on
             - --log-level=info
             - --log-source=auto
             - --host-root=/host
@@ -190,6 +207,9 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: http, containerPort: 9747}
           startupProbe:
@@ -206,7 +226,7 @@ spec:
           resources:
             limits:
               cpu: 500m
-              memory: 64Mi
+              memory: 256Mi
             requests:
               cpu: 10m
               memory: 64Mi

@@ -8,6 +8,7 @@ pub mod events;
 pub mod follow;
 mod http;
 mod listen;
+mod memory;
 pub mod metrics;
 mod mounts;
 pub mod sandbox;
@@ -35,6 +36,9 @@ pub struct Options {
     pub census_interval: f64,
     pub census_budget: u32,
     pub watch_budget: usize,
+    pub reads_ahead: bool,
+    /// In bytes, if it was given.
+    pub memory_limit: Option<u64>,
     pub log: LogArgs,
 }
 
@@ -45,6 +49,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let source = Source::choose(&options.log)?;
     let listener = options.listen.bind()?;
     let (client, credentials) = connect(options.kubeconfig.as_deref()).await?;
+    let memory_limit = options.memory_limit.unwrap_or_else(memory::own_limit);
     let confinement = sandbox::confine(&pods, &source, &credentials)?;
     if !confinement.landlock {
         tracing::warn!(
@@ -60,9 +65,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         listen = %listener.local_addr()?,
         landlock = confinement.landlock,
         seccomp = confinement.seccomp,
+        read_ahead = options.reads_ahead,
+        memory_limit,
         "started"
     );
-    let parts = daemon::Parts { pods, source, listener, client, confinement };
+    let cache_bytes = memory::for_cache(memory_limit);
+    let parts = daemon::Parts { pods, source, listener, client, confinement, cache_bytes };
     tokio::select! {
         result = daemon::run(&options, parts) => result?,
         _ = terminate.recv() => {}

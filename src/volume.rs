@@ -25,7 +25,7 @@ pub mod trail;
 mod waits;
 pub mod watch;
 
-pub use ahead::{Ahead, Ceiling, Manner, ReadAhead};
+pub use ahead::{Ahead, Ceiling, Manner, Position, ReadAhead};
 pub use census::{Census, ColdReads, Fault, Faults, Landmark, Method};
 pub use control::Control;
 pub use filesystem::Filesystem;

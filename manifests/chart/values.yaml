@@ -28,14 +28,16 @@ agent:
   censusInterval: 10m
   # The directory reads a second that counting may use.
   censusBudget: 500
+  # Shortens a chown that blocks a start on block storage, by reading the disk just ahead of the kubelet.
+  readAhead: true
   logLevel: info
   port: 9747
   extraArgs: []
 
 resources:
   requests: {cpu: 10m, memory: 64Mi}
-  # The kernel's caches of the directories that the agent reads count too, and are reclaimed at the limit.
-  limits: {cpu: 500m, memory: 64Mi}
+  # What the agent reads ahead is cache, which counts against its limit. A larger limit speeds up larger volumes.
+  limits: {cpu: 500m, memory: 256Mi}
 # Volumes are chowned on tainted nodes as well.
 tolerations:
   - operator: Exists
@@ -56,7 +58,8 @@ virtualNodeLabels:
   # Tencent's TKE.
   node.kubernetes.io/instance-type: [eklet]
   liqo.io/type: [virtual-node]
-priorityClassName: ""
+# So that the agent is on a new node before the pods whose chowns it shortens, and is not evicted for its cache.
+priorityClassName: system-node-critical
 podLabels: {}
 podAnnotations: {}
 

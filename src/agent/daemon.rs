@@ -36,6 +36,7 @@ pub struct Parts {
     pub listener: TcpListener,
     pub client: Option<kube::Client>,
     pub confinement: Confinement,
+    pub cache_bytes: u64,
 }
 
 enum Input {
@@ -57,13 +58,14 @@ struct Daemon {
 }
 
 pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
-    let Parts { pods, source, listener, client, confinement } = parts;
+    let Parts { pods, source, listener, client, confinement, cache_bytes } = parts;
     let tracker = Tracker::new(Settings {
         node: options.node.clone(),
         kubelet_root: options.kubelet_root.to_string_lossy().into(),
         slow_threshold: options.slow_threshold,
         rest: REST.min(options.census_interval),
         has_api: client.is_some(),
+        reads_ahead: options.reads_ahead,
     });
     // The channel is bounded, so a burst of log lines waits in the log and not in memory.
     let (from_mounts, mut inputs) = mpsc::channel(256);
@@ -94,7 +96,7 @@ pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
     let (from_workers, mut results) = mpsc::unbounded_channel();
     let mut daemon = Daemon {
         shared,
-        workers: Workers::new(&pods, watches, from_workers),
+        workers: Workers::new(&pods, watches, cache_bytes, from_workers),
         schedule: Schedule::new(options.census_interval, options.census_budget, fastrand::u64(..)),
         outbox,
         mounted,
@@ -165,7 +167,7 @@ impl Daemon {
     fn finish(&mut self, done: Done) {
         let now = Steady::now();
         self.workers.retire(&done);
-        if let Some(observation) = done.observation {
+        for observation in done.observations {
             self.observe(observation);
         }
         if let Some((volume, outcome, reads)) = done.job {
@@ -179,6 +181,9 @@ impl Daemon {
         for health in self.workers.supervise(now, |key| tracker.is_leaving(key)) {
             tracker.observe(health, now);
             self.stirred = true;
+        }
+        for news in self.workers.poll_readers(|key, walk| tracker.wants_read_ahead(key, walk)) {
+            tracker.observe(news, now);
         }
         for probe in tracker.probes(now) {
             self.workers.probe(probe);

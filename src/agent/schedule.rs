@@ -2,14 +2,14 @@
 //!
 //! A census runs in slices, between which it holds nothing open. Periodic ones share a budget of
 //! directory reads. One that a running chown is waiting for is not held back, since the chown makes
-//! three calls for every entry anyway.
+//! three calls for every entry anyway. Nor is reading ahead, which keeps its own pace.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::kubelet::paths::VolumePath;
 use crate::time::Steady;
-use crate::tracker::node::{Need, Request, VolumeId};
+use crate::tracker::node::{Need, Request, Target, VolumeId};
 use crate::volume::{Census, Survey};
 
 const SLICE_READS: u64 = 250;
@@ -43,12 +43,15 @@ pub enum Work {
     /// A slice of a census, with the most reads that it may make.
     Count(Box<Survey>, Option<u64>),
     Sample(Arc<Census>, Option<u32>),
+    ReadAhead(Box<Survey>, Target),
 }
 
 /// How a job came out, as far as the schedule cares.
 pub enum Outcome {
     Paused(Box<Survey>),
     Counted,
+    /// Reading ahead came to its end without a count.
+    Uncounted,
     Sampled,
     Failed,
 }
@@ -120,7 +123,7 @@ impl Schedule {
     fn earliest(&self, request: &Request<'_>) -> Option<Steady> {
         let plan = self.plans.get(request.id).filter(|plan| plan.job.is_none())?;
         let earliest = match request.need {
-            Need::CountNow { .. } => Steady::default(),
+            Need::ReadAhead(_) | Need::CountNow { .. } => Steady::default(),
             Need::Sample(_) => self.ready,
             Need::Recount if plan.survey.is_none() => plan.due.max(plan.paced).max(self.ready),
             Need::FirstCount | Need::Recount => plan.paced.max(self.ready),
@@ -131,7 +134,7 @@ impl Schedule {
     fn start(&mut self, request: &Request<'_>, now: Steady) -> Job {
         let plan = self.plans.get_mut(request.id).expect("requested volumes have plans");
         let (reserved, max_threads) = match request.need {
-            Need::CountNow { .. } => (0, URGENT_THREADS),
+            Need::ReadAhead(_) | Need::CountNow { .. } => (0, URGENT_THREADS),
             _ => (SLICE_READS.min(self.budget as u64).max(1), PERIODIC_THREADS),
         };
         let share = if request.fs_group.is_some() { SHARED_CHOWNED_SHARE } else { SHARED_SHARE };
@@ -147,13 +150,18 @@ impl Schedule {
         match request.need {
             Need::Sample(census) => return job(now, Work::Sample(census.clone(), request.fs_group)),
             Need::CountNow { after } if plan.began < after => plan.survey = None,
+            // A census that has begun has not kept to the walker's order.
+            Need::ReadAhead(_) => plan.survey = None,
             _ => {}
         }
         let survey = plan.survey.take().unwrap_or_else(|| {
             (plan.began, plan.reads) = (now, 0);
             Box::new(Survey::within(SURVEY_BYTES))
         });
-        job(plan.began, Work::Count(survey, (reserved > 0).then_some(reserved)))
+        match request.need {
+            Need::ReadAhead(target) => job(plan.began, Work::ReadAhead(survey, target)),
+            _ => job(plan.began, Work::Count(survey, (reserved > 0).then_some(reserved))),
+        }
     }
 
     pub fn finished(&mut self, volume: &VolumeId, outcome: Outcome, reads: u64, now: Steady) {
@@ -174,7 +182,7 @@ impl Schedule {
                 let interval = (self.interval * (plan.reads as f64 / cheap).max(1.0)).min(LONGEST_INTERVAL);
                 plan.due = now + interval * (0.75 + self.random.f64() / 2.0);
             }
-            Outcome::Counted | Outcome::Sampled => {}
+            Outcome::Counted | Outcome::Uncounted | Outcome::Sampled => {}
             Outcome::Failed => plan.retry = now + RETRY,
         }
     }
@@ -242,6 +250,23 @@ mod tests {
     #[test]
     fn a_running_chown_is_counted_at_once() {
         assert_eq!(simulate(&[1_000_000], false, true, 1.0, 1), [(0, 0.01, 1_000_000)]);
+    }
+
+    #[test]
+    fn reading_ahead_begins_a_new_census_at_once_and_a_plain_one_goes_on_from_it() {
+        let (id, (via, _)) =
+            (VolumeId("v".into(), None), VolumePath::parse("u/volumes/kubernetes.io~fc/v").unwrap());
+        let (mut schedule, start) = (Schedule::new(600.0, 1, 1), Steady::from_parts(1_800_000_000, 0));
+        let target =
+            Target { walk: Default::default(), earliest: start, manner: crate::volume::Manner::Eager };
+        let needs = [Need::FirstCount, Need::ReadAhead(target), Need::CountNow { after: start }];
+        let mut began = Vec::new();
+        for (need, now) in needs.into_iter().zip([start, start + 1.0, start + 2.0]) {
+            let request = Request { id: &id, via: &via, shared: false, fs_group: None, need };
+            began.push(schedule.jobs(vec![request], now).0[0].began - start);
+            schedule.finished(&id, Outcome::Paused(Box::default()), 1000, now);
+        }
+        assert_eq!(began, [0.0, 1.0, 1.0]);
     }
 
     #[test]

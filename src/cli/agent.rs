@@ -41,6 +41,12 @@ pub struct Args {
     /// The most directories to watch with inotify while volumes are being set up; 0 for none
     #[arg(long, value_name = "WATCHES", default_value_t = 2048)]
     watch_budget: usize,
+    /// Shorten a chown that blocks a start, by reading the disk just ahead of the kubelet
+    #[arg(long, value_name = "SWITCH", default_value = "on")]
+    read_ahead: Switch,
+    /// The agent's memory limit, which bounds reading ahead [default: its cgroup's, up to 256 MiB]
+    #[arg(long, env = "MEMORY_LIMIT", value_name = "BYTES")]
+    memory_limit: Option<u64>,
     /// Kubeconfig file [default: $KUBECONFIG, else ~/.kube/config, else the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -49,6 +55,12 @@ pub struct Args {
     log_level: Level,
     #[command(flatten, next_help_heading = "The kubelet's log")]
     log: LogArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Switch {
+    On,
+    Off,
 }
 
 pub(super) fn seconds(text: &str) -> Result<f64, &'static str> {
@@ -93,6 +105,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
         census_interval: args.census_interval,
         census_budget: args.census_budget,
         watch_budget: args.watch_budget,
+        reads_ahead: args.read_ahead == Switch::On,
+        memory_limit: args.memory_limit,
         log: args.log,
     }))?;
     Ok(Status::Fine)

@@ -3,11 +3,13 @@
 //! Observations come in any order and any source may be missing. A mount is followed from the moment
 //! it appears, and is tied to its pod and volume whenever the API catches up.
 
+mod ahead;
 mod attempt;
 mod follow;
 mod mount;
 mod needs;
 mod notices;
+mod reading;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -17,12 +19,14 @@ pub(crate) mod world;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use ahead::Target;
 pub use attempt::Occasion;
 use mount::Mount;
 pub use mount::Probe;
 pub use needs::{Need, Request};
 use notices::Held;
 pub use notices::{Finished, Notice};
+pub use reading::{News, Stage as ReadingStage};
 use volume::Volume;
 pub use volume::VolumeId;
 
@@ -62,6 +66,7 @@ pub enum Observation {
         began: Steady,
         census: Census,
     },
+    ReadAhead(SetupKey, WalkId, News),
     /// The landmarks, as read through one pod's mount.
     Sampled {
         key: SetupKey,
@@ -99,6 +104,7 @@ pub struct Settings {
     pub rest: f64,
     /// Whether there is an API to wait for.
     pub has_api: bool,
+    pub reads_ahead: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -175,6 +181,7 @@ impl Tracker {
                 }
             }
             Observation::Counted { volume, began, census } => self.counted(&volume, began, census, now),
+            Observation::ReadAhead(key, walk, news) => self.read_ahead(&key, walk, news, now),
             Observation::Sampled { key, began, sample, pod } => self.sampled(&key, began, &sample, &pod),
             Observation::Log(record) => self.logged(&record, now),
             Observation::LogUp(up) => self.log_up = up.then(|| self.log_up.unwrap_or(now)),

@@ -87,6 +87,8 @@ pub enum Sign<'a> {
     Looked(&'a Sighting),
     Touched(&'a Touch),
     Told(Told),
+    /// Reading ahead has just seen the stamps move on, to this rank or beyond.
+    Advanced(u64),
     /// Time has passed, and the volume cannot be read.
     Waited,
     /// The walker's own rules say that it does not walk this time.
@@ -128,7 +130,8 @@ impl Walk {
     /// Ends it if it is over. That waits for a look, so that the stamps have had their say.
     fn conclude(mut self, sign: Sign<'_>, signature: &Signature, now: Steady) -> Self {
         let finding = match (&mut self, sign) {
-            (Self::Ended(_), _) | (_, Sign::Touched(_) | Sign::Told(_) | Sign::RuledOut) => None,
+            (Self::Ended(_), _)
+            | (_, Sign::Touched(_) | Sign::Told(_) | Sign::Advanced(_) | Sign::RuledOut) => None,
             (Self::Running(witnesses), _) => ending::of_running(witnesses, signature, now),
             (Self::Expected(witnesses) | Self::Suspected(witnesses), _) if signature.closed().is_some() => {
                 ending::of_unproven(witnesses, signature, now)

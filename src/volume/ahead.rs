@@ -43,6 +43,7 @@ use self::pilot::Pilot;
 use super::crew::Crew;
 use super::frontier::Purpose;
 use super::{Census, Control, Error, Root, Slice, Survey};
+use crate::time::Time;
 
 /// Between looks at the walker. At full speed it uses about 25 of our reads in this time.
 const POLL: Duration = Duration::from_millis(4);
@@ -76,10 +77,21 @@ pub enum Ahead {
     Stopped(Box<Survey>),
 }
 
+/// The last entry that the walker is known to have passed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Position {
+    pub rank: u64,
+    /// False once parts of the tree have been left uncounted, which makes `rank` a lower bound.
+    pub is_exact: bool,
+    pub stamped: Time,
+    /// The seconds that our reads from the disk up to there would take one at a time, as the walker makes them.
+    pub serial_seconds: f64,
+}
+
 impl ReadAhead {
     /// Reads the volume at `path` in front of its walker. `survey` should be new.
     ///
-    /// `control` shows the entries so far and the walker's rank. Its calls go on rising while we only wait.
+    /// `control` shows the entries so far and the walker's position. Its calls go on rising while we only wait.
     pub fn run(&self, path: &Path, mut survey: Survey, control: &Control) -> Result<Ahead, Error> {
         let mut pilot = Pilot::new(self.manner, self.ceiling.lease(), Instant::now());
         survey.frontier.set_purpose(Purpose::ReadAhead);
@@ -131,8 +143,8 @@ impl ReadAhead {
             if state.throttle.is_rereading() {
                 state.frontier.skip_stamped(self.since);
             }
-            let walker = state.throttle.walker_rank();
-            control.set_walker(if state.frontier.has_skipped() { None } else { walker });
+            let is_exact = !state.frontier.has_skipped();
+            control.set_walker(state.throttle.walker().map(|position| Position { is_exact, ..position }));
             if state.working == 0 {
                 // With a read under way only its return may count, or a hung disk would seem alive.
                 control.count_call();

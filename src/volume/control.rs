@@ -1,9 +1,13 @@
 //! Watching and stopping work on a volume from another thread.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::io::Errno;
+
+use super::Position;
+use super::crew::UNPOISONED;
 
 /// Shared between the threads that work on a volume and whoever watches them.
 #[derive(Debug, Default)]
@@ -12,8 +16,7 @@ pub struct Control {
     calls: AtomicU64,
     reads: AtomicU64,
     entries: AtomicU64,
-    /// 0 while it is not known.
-    walker: AtomicU64,
+    walker: Mutex<Option<Position>>,
 }
 
 impl Control {
@@ -41,13 +44,13 @@ impl Control {
         self.entries.load(Relaxed)
     }
 
-    /// The rank of an entry that the walker has lately stamped, while reading ahead knows one.
-    pub fn walker(&self) -> Option<u64> {
-        Some(self.walker.load(Relaxed)).filter(|&rank| rank > 0)
+    /// Where reading ahead last found the walker.
+    pub fn walker(&self) -> Option<Position> {
+        *self.walker.lock().expect(UNPOISONED)
     }
 
-    pub(super) fn set_walker(&self, rank: Option<u64>) {
-        self.walker.store(rank.unwrap_or(0), Relaxed);
+    pub(super) fn set_walker(&self, position: Option<Position>) {
+        *self.walker.lock().expect(UNPOISONED) = position;
     }
 
     /// Records a finished call.

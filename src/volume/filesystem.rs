@@ -22,6 +22,11 @@ impl Filesystem {
     pub fn is_local(&self) -> bool {
         is_local(&self.kind)
     }
+
+    /// Whether it reads its inodes from a block device into the node's cache, where a walker finds them.
+    pub fn is_on_blocks(&self) -> bool {
+        matches!(&*self.kind, "ext2" | "ext3" | "ext4" | "xfs" | "btrfs")
+    }
 }
 
 fn is_local(kind: &str) -> bool {

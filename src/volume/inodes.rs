@@ -3,8 +3,8 @@
 /// Inodes to a block on ext4. An xfs cluster and a btrfs leaf hold more, and get a spare stat or two.
 const PER_BLOCK: u64 = 16;
 
-/// Blocks that are remembered, in 128 KiB: those of half a million inodes.
-const SLOTS: u64 = 1 << 15;
+/// Blocks that are remembered, in 512 KiB: those of two million inodes.
+const SLOTS: u64 = 1 << 17;
 
 /// The cache that a block takes, and that an inode and its name take once they are looked up.
 const BLOCK_BYTES: u64 = 4096;

@@ -50,6 +50,7 @@ spec:
             - --slow-threshold={{ .Values.agent.slowThreshold }}
             - --census-interval={{ .Values.agent.censusInterval }}
             - --census-budget={{ int .Values.agent.censusBudget }}
+            - --read-ahead={{ ternary "on" "off" .Values.agent.readAhead }}
             - --log-level={{ .Values.agent.logLevel }}
             - --log-source={{ $source }}
             {{- if $logs }}
@@ -69,6 +70,9 @@ spec:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: http, containerPort: {{ .Values.agent.port }}}
           startupProbe:

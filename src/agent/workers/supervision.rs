@@ -7,6 +7,7 @@ use crate::kubelet::paths::SetupKey;
 use crate::time::Steady;
 use crate::tracker::node::Health;
 use crate::volume::Control;
+use crate::volume::watch::WalkId;
 
 /// Seconds without a finished call after which a mount counts as stalled, and as hung.
 const STALLED: f64 = 2.0;
@@ -20,6 +21,8 @@ pub enum Hold {
     /// For a few stats.
     Brief,
     Long,
+    /// For as long as it reads ahead of this walk.
+    AheadOf(WalkId),
 }
 
 struct Task {
@@ -58,6 +61,14 @@ impl Tasks {
         self.running.values().map(|task| task.threads).sum()
     }
 
+    /// The tasks that read ahead.
+    pub fn readers(&self) -> impl Iterator<Item = (&SetupKey, WalkId, &Control)> {
+        self.running.values().filter_map(|task| match task.hold {
+            Hold::AheadOf(walk) => Some((&task.key, walk, &*task.control)),
+            Hold::Brief | Hold::Long => None,
+        })
+    }
+
     pub fn supervise(
         &mut self,
         now: Steady,
@@ -66,7 +77,7 @@ impl Tasks {
         let mut unwell = BTreeMap::new();
         for task in self.running.values_mut() {
             let health = task.check(now);
-            if task.hold == Hold::Long && (health == Health::Hung || is_leaving(&task.key)) {
+            if task.hold != Hold::Brief && (health == Health::Hung || is_leaving(&task.key)) {
                 task.control.stop();
             }
             if health != Health::Answering {
@@ -139,8 +150,9 @@ mod tests {
     #[test]
     fn only_long_work_is_stopped_when_a_mount_is_about_to_go() {
         let mut tasks = Tasks::default();
-        let controls = [Hold::Brief, Hold::Long].map(|hold| tasks.add(key(), 1, hold, at(0.0)).1);
+        let controls = [Hold::Brief, Hold::Long, Hold::AheadOf(WalkId::default())]
+            .map(|hold| tasks.add(key(), 1, hold, at(0.0)).1);
         tasks.supervise(at(0.1), |_| true);
-        assert_eq!(controls.map(|control| control.is_stopped()), [false, true]);
+        assert_eq!(controls.map(|control| control.is_stopped()), [false, true, true]);
     }
 }

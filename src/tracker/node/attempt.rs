@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::reading::Reading;
 use crate::kubelet::ownership::Ownership;
 use crate::time::{Steady, StorageTime, Time, Window};
 use crate::tracker::walk::{Closed, Closing, Company, Finding, Opening, Outcome, Sign, Signature, Walk};
@@ -60,6 +61,7 @@ pub struct Attempt {
     /// The kubelet logged something that only its own walk logs.
     pub is_claimed: bool,
     pub walk: Walk,
+    pub reading: Reading,
     pub duty: Duty,
 }
 
@@ -75,6 +77,7 @@ impl Attempt {
             old_stamp: None,
             is_claimed: false,
             walk: Walk::expect(now),
+            reading: Reading::default(),
             duty: Duty::Follow,
         }
     }
@@ -175,6 +178,10 @@ impl Attempt {
     pub fn step(&mut self, sign: Sign<'_>, signature: &Signature, now: Steady) {
         let walk = std::mem::replace(&mut self.walk, Walk::Ended(Finding::Unknown));
         self.walk = walk.step(sign, signature, now);
+        // While it was read ahead of, the walk had no landmarks to show a stall by.
+        if let Walk::Ended(Finding::Walked(ended)) = &mut self.walk {
+            ended.stalled = ended.stalled.max(self.reading.stalled.min(ended.seconds));
+        }
         if self.is_open() {
             self.duty = Duty::Follow;
         } else if self.duty == Duty::Follow {

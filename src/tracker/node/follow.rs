@@ -218,7 +218,7 @@ impl Tracker {
         self.settle(key, now);
     }
 
-    fn tell(&mut self, key: &SetupKey, index: usize, sign: Sign<'_>, now: Steady) {
+    pub(super) fn tell(&mut self, key: &SetupKey, index: usize, sign: Sign<'_>, now: Steady) {
         let mount = &self.mounts[key];
         if !mount.attempts[index].is_open() && !matches!(sign, Sign::Told(_)) {
             return;

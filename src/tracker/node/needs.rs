@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::mount::Mount;
+use super::reading::Stage;
 use super::volume::Volume;
-use super::{Health, Tracker, VolumeId};
+use super::{Health, Target, Tracker, VolumeId};
 use crate::kubelet::paths::{SetupKey, VolumePath};
 use crate::time::Steady;
 use crate::volume::Census;
@@ -25,6 +26,8 @@ pub struct Request<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Need<'a> {
+    /// A pod is waiting for a walk that can be made faster. The census comes from the same pass.
+    ReadAhead(Target),
     /// A walk is waiting for a census that begins after this time.
     CountNow {
         after: Steady,
@@ -38,9 +41,37 @@ pub enum Need<'a> {
 impl Tracker {
     /// For the volumes that can be worked on now: not hung, and mounted by a pod that is staying.
     pub fn requests(&self, now: Steady) -> Vec<Request<'_>> {
-        self.by_volume()
-            .filter_map(|(id, volume, mounts)| self.request_of(id, volume, &mounts, now))
-            .collect()
+        let (mut requests, mut room) = (Vec::new(), self.room_for_readers());
+        for (id, volume, mounts) in self.by_volume() {
+            if volume.filesystem.is_none() || mounts.iter().any(|(_, mount)| mount.health == Health::Hung) {
+                continue;
+            }
+            if let Some(request) = self.read_ahead_of(id, volume, &mounts).filter(|_| room > 0) {
+                room -= 1;
+                requests.push(request);
+            } else {
+                requests.extend(self.request_of(id, volume, &mounts, now));
+            }
+        }
+        requests
+    }
+
+    fn read_ahead_of<'a>(
+        &self,
+        id: &'a VolumeId,
+        volume: &Volume,
+        mounts: &[(&SetupKey, &'a Mount)],
+    ) -> Option<Request<'a>> {
+        let (mount, target) = self.target(mounts)?;
+        let via = mount.path()?;
+        let fs_group = self.chown_to(&via.key).and_then(Result::ok);
+        Some(Request {
+            id,
+            via,
+            shared: volume.binding.storage.shared,
+            fs_group,
+            need: Need::ReadAhead(target),
+        })
     }
 
     fn request_of<'a>(
@@ -50,7 +81,8 @@ impl Tracker {
         mounts: &[(&'a SetupKey, &'a Mount)],
         now: Steady,
     ) -> Option<Request<'a>> {
-        if volume.filesystem.is_none() || mounts.iter().any(|(_, mount)| mount.health == Health::Hung) {
+        let mut attempts = mounts.iter().map(|(_, mount)| mount.latest());
+        if attempts.any(|attempt| attempt.is_open() && attempt.reading.stage == Stage::Uncounted) {
             return None;
         }
         let group = |key| self.chown_to(key).and_then(Result::ok);

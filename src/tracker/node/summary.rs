@@ -2,7 +2,7 @@
 
 use super::mount::{Mount, Place};
 use super::volume::Volume;
-use super::{Health, Occasion, Tracker, VolumeId};
+use super::{Health, Occasion, ReadingStage, Tracker, VolumeId};
 use crate::cluster::node::Stage;
 use crate::forecast::{Basis, Forecast};
 use crate::kubelet::ownership::ChangePolicy;
@@ -166,7 +166,16 @@ impl Tracker {
         // One whose window has closed is over, though its figures may still be coming in.
         let chown = attempt.walk.running().filter(|_| attempt.closed.is_none())?;
         let signature = self.signature(key, attempt, now);
-        let (elapsed, progress) = (chown.elapsed(&signature, now), chown.progress(&signature, now));
+        let elapsed = chown.elapsed(&signature, now);
+        let total = volume.count().filter(|(.., complete)| *complete);
+        let by_reader = total.and_then(|(entries, ..)| attempt.reading.progress(entries, now));
+        // A reader keeps step with the walker, so its count is late by design and not for slow storage.
+        let is_being_counted = volume.census.is_none() && attempt.reading.stage == ReadingStage::Idle;
+        // Landmarks that are there before the reader's own may be of the volume as it once was.
+        let progress = match attempt.reading.stage {
+            ReadingStage::Working => by_reader.or_else(|| chown.progress(&signature, now)),
+            _ => chown.progress(&signature, now).or(by_reader),
+        };
         if self.clues(key, attempt).walker(elapsed) != Walker::Kubelet {
             return None;
         }
@@ -174,7 +183,7 @@ impl Tracker {
         let measured = self.forecast(volume).filter(|forecast| forecast.basis != Basis::Assumed);
         let expected = match progress {
             Some(progress) => elapsed + progress.remaining_seconds,
-            None if volume.census.is_none() && elapsed > SLOW_CENSUS && !self.is_leaving(key) => {
+            None if is_being_counted && elapsed > SLOW_CENSUS && !self.is_leaving(key) => {
                 CENSUS_SPEEDUP * elapsed
             }
             None => {

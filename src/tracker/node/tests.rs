@@ -1,5 +1,6 @@
 //! The tracker against the simulated world. The lab holds it to the real kubelet.
 
+mod ahead;
 mod durations;
 mod forecasts;
 mod soak;

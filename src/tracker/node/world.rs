@@ -132,6 +132,8 @@ pub struct Setting {
     /// How long a line takes to reach the agent.
     pub log_delay: f64,
     pub watches: Watches,
+    /// The agent asks for reading ahead. The test plays the reader.
+    pub reads_ahead: bool,
 }
 
 #[derive(Clone, Debug)]

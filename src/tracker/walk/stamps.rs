@@ -87,7 +87,7 @@ impl Stamps {
             self.trace = None;
             return;
         }
-        if trace.live.is_none() && trace.is_a_walk(signature.ground.company) {
+        if trace.live.is_none() && trace.is_a_walk(trace.front.rank, signature.ground.company) {
             let by_its_stamps = fits_the_window(&trace.run, sighting, signature)
                 .then(|| sighting.offset.steady(trace.run.last.if_local()));
             trace.live = by_its_stamps.or(Some(sighting.during.to));
@@ -96,6 +96,20 @@ impl Stamps {
             // An application has changed the root since the end was read.
             (End::Overwritten | End::Unknown, End::At(_)) => {}
             (end, _) => trace.end = end,
+        }
+    }
+
+    /// Takes in a move of the front that was seen without a census. It says nothing of an earlier walk's run.
+    pub fn advance(&mut self, rank: u64, signature: &Signature, now: Steady) {
+        let is_of_the_window = |trace: &&mut Trace| {
+            let first = trace.offset.steady(trace.run.first.if_local());
+            !trace.is_stepped && first + trace.run.doubt + TICK >= signature.opening.earliest()
+        };
+        let Some(trace) = self.trace.as_mut().filter(is_of_the_window) else { return };
+        trace.moves += 1;
+        trace.moved_at = now;
+        if trace.live.is_none() && trace.is_a_walk(rank, signature.ground.company) {
+            trace.live = Some(now);
         }
     }
 
@@ -246,8 +260,8 @@ impl Trace {
         }
     }
 
-    fn is_a_walk(&self, company: Company) -> bool {
-        let is_far = self.front.rank >= BEYOND_THE_LEAD;
+    fn is_a_walk(&self, reached: u64, company: Company) -> bool {
+        let is_far = reached >= BEYOND_THE_LEAD;
         match company {
             Company::Nobody => self.is_fresh || self.moves > 0,
             Company::Pods | Company::Nodes if self.is_fresh => self.run.has_directory || is_far,

@@ -78,6 +78,7 @@ impl Witnesses {
             Sign::Looked(sighting) => self.see(sighting, signature),
             Sign::Touched(touch) => self.watches.hear(touch),
             Sign::Told(told) => self.told = self.told.merged(told),
+            Sign::Advanced(rank) => self.stamps.advance(rank, signature, now),
             Sign::Waited => self.stirred = now,
             Sign::RuledOut => {}
         }

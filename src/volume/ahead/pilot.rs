@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use super::Position;
 use super::ceiling::Lease;
 use super::depth::{Depth, Manner};
 use super::judge::{Judge, Passage, Stance};
@@ -48,8 +49,8 @@ pub struct Pilot {
     cached_run: u32,
     /// When a follower ran into the walker.
     paused: Option<Instant>,
-    /// The rank and counts of the last mark that the walker passed.
-    passed: Option<(u64, Counts)>,
+    /// The last mark that the walker passed, and its counts.
+    passed: Option<(Position, Counts)>,
     rereads: u64,
     active: Instant,
 }
@@ -87,7 +88,15 @@ impl Pilot {
     pub fn pass(&mut self, sign: Sign, disk: Option<ColdReads>, now: Instant) {
         self.active = now;
         let (Some(mark), Sign::PassedAt(ctime)) = (self.marks.pop(), sign) else { return };
-        let before = self.passed.replace((mark.landmark.rank, mark.counts)).unwrap_or_default().1;
+        let latency = disk.map_or(0.0, |disk| disk.seconds_each);
+        let position = Position {
+            rank: mark.landmark.rank,
+            is_exact: true,
+            stamped: ctime.into(),
+            serial_seconds: mark.counts.cold as f64 * latency,
+        };
+        let before =
+            self.passed.replace((position, mark.counts)).map(|(_, counts)| counts).unwrap_or_default();
         if mark.stance == Stance::Lead && ctime + BEHIND < mark.made {
             self.rereads += mark.counts.cold_in_line - before.cold_in_line;
             return self.judge.start_over();
@@ -100,7 +109,7 @@ impl Pilot {
                 directories: mark.landmark.directories,
                 cold_reads: mark.counts.cold,
             };
-            self.judge.record(passage, disk.map_or(0.0, |disk| disk.seconds_each));
+            self.judge.record(passage, latency);
         } else {
             self.judge.start_over();
         }
@@ -143,8 +152,8 @@ impl Pilot {
         now - self.active
     }
 
-    pub fn walker_rank(&self) -> Option<u64> {
-        self.passed.map(|(rank, _)| rank)
+    pub fn walker(&self) -> Option<Position> {
+        self.passed.map(|(position, _)| position)
     }
 
     /// Whether we are behind the walker, in a part of the tree that has left the cache.

@@ -87,7 +87,7 @@ fn it_waits_for_the_walker_with_nothing_open_and_goes_on_when_it_moves() {
 
         volume.stamp(0..entries / 2);
         wait_until("it has found the walker", || control.walker().is_some());
-        assert!(control.walker().unwrap() as usize <= entries / 2);
+        assert!(control.walker().unwrap().rank as usize <= entries / 2);
         wait_until("it reads on", || control.entries() as usize > entries);
         for from in (entries / 2..total).step_by(100) {
             wait_until("it is in front", || control.entries() as usize >= total.min(from + 100));
@@ -119,7 +119,7 @@ fn what_lies_behind_the_walker_is_not_read_from_the_disk_for_the_sake_of_a_count
     thread::sleep(2 * pilot::BEHIND);
     assert!(matches!(volume.read_ahead(Duration::from_secs(60), &control), Ahead::Uncounted));
     assert!(control.reads() < total as u64 / 2, "{} of {total}", control.reads());
-    assert_eq!(control.walker(), None);
+    assert!(!control.walker().unwrap().is_exact);
 }
 
 #[test]

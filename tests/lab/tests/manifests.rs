@@ -66,6 +66,14 @@ fn presets_set_the_root_the_log_and_the_selinux_type_and_values_override_them() 
 }
 
 #[test]
+fn reading_ahead_can_be_turned_off_and_only_a_system_priority_class_gets_a_quota() -> Result<()> {
+    let (on, off) = (render("preset=eks")?, render("agent.readAhead=false,priorityClassName=mine")?);
+    assert!(on.contains("--read-ahead=on") && on.contains("kind: ResourceQuota"), "{on}");
+    assert!(off.contains("--read-ahead=off") && !off.contains("kind: ResourceQuota"), "{off}");
+    Ok(())
+}
+
+#[test]
 fn every_preset_renders_with_every_option_and_is_in_the_manual() -> Result<()> {
     let (presets, manual) = (read("manifests/chart/files/presets.yaml")?, read("docs/install.md")?);
     let options = "podMonitor.enabled=true,podMonitor.labels.release=x,prometheusRule.enabled=true,dashboard.enabled=true";

@@ -47,6 +47,7 @@ pub struct Run {
     inbox: Vec<(f64, Observation)>,
     probes: Vec<(f64, Probe)>,
     pub delivery: Delivery,
+    pub withholds_censuses: bool,
     pub tracker: Tracker,
     pub notices: Vec<Notice>,
 }
@@ -55,9 +56,16 @@ pub fn path(pod: &str) -> VolumePath {
     VolumePath::parse(&format!("{pod}/volumes/kubernetes.io~csi/pv/mount")).unwrap().0
 }
 
-fn tracker() -> Tracker {
+fn tracker(setting: &Setting) -> Tracker {
     let (node, kubelet_root) = ("node".into(), "/kubelet".into());
-    Tracker::new(Settings { node, kubelet_root, slow_threshold: 10.0, rest: 60.0, has_api: true })
+    Tracker::new(Settings {
+        node,
+        kubelet_root,
+        slow_threshold: 10.0,
+        rest: 60.0,
+        has_api: true,
+        reads_ahead: setting.reads_ahead,
+    })
 }
 
 impl Run {
@@ -75,7 +83,8 @@ impl Run {
             inbox: Vec::new(),
             probes: Vec::new(),
             delivery: Box::new(|_| vec![0.0]),
-            tracker: tracker(),
+            withholds_censuses: false,
+            tracker: tracker(&world.setting),
             notices: Vec::new(),
         }
     }
@@ -174,7 +183,7 @@ impl Run {
     }
 
     fn start_agent(&mut self) {
-        (self.tracker, self.paused) = (tracker(), (self.now, self.now));
+        (self.tracker, self.paused) = (tracker(&self.setting), (self.now, self.now));
         self.inbox.clear();
         self.probes.clear();
         self.disk.keep_watches(&[]);
@@ -248,6 +257,7 @@ impl Run {
 
     fn do_jobs(&mut self, now: Steady) {
         let answers = self.tracker.requests(now).into_iter().filter_map(|request| match request.need {
+            _ if self.withholds_censuses => None,
             Need::CountNow { .. } | Need::FirstCount => {
                 Some(Observation::Counted { volume: request.id.clone(), began: now, census: Disk::census() })
             }
@@ -255,7 +265,7 @@ impl Run {
                 let (sample, pod) = (Sample::default(), PodTimes::default());
                 Some(Observation::Sampled { key: request.via.key.clone(), began: now, sample, pod })
             }
-            Need::Recount => None,
+            Need::ReadAhead(_) | Need::Recount => None,
         });
         for answer in answers.collect::<Vec<_>>() {
             self.tracker.observe(answer, now);

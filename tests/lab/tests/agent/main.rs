@@ -2,6 +2,7 @@
 //! tests allow for a loaded machine.
 
 mod advice;
+mod ahead;
 mod endings;
 mod harm;
 mod outages;

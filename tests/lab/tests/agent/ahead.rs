@@ -1,0 +1,37 @@
+//! Reading ahead of the kubelet on a cold disk. How much faster that makes it is for `make bench` to say.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use lab::{CloudDisk, Node, Options, Pod, Speed, Volume, tree, wait_for};
+
+use crate::scene::{FLAGS, GID};
+
+const ENTRIES: u64 = 24_000;
+/// So slow that the chown takes several seconds even with help.
+const SPEED: Speed = Speed { latency: Duration::from_millis(8), iops: 600 };
+
+#[test]
+fn a_cold_disk_is_read_ahead_of_the_kubelet_and_let_go_when_its_pod_is_deleted() -> Result<()> {
+    let Some(node) = &Node::boot(Options::default())? else { return Ok(()) };
+    let agent = node.agent(&FLAGS)?;
+    let fill = |root: &Path| tree::branching(root, ENTRIES, 6, 6).map(drop);
+    let disk = node.enter(|| CloudDisk::mount("ext4", ENTRIES, SPEED, &node.dir("cloud")?, fill))?;
+    node.apply(&Volume::local("data", disk.path()).objects())?;
+    node.apply(&[Pod::new("app").claim("data").fs_group(GID).object()])?;
+
+    // No census can have ended this early, so only a reader can tell how far the kubelet is.
+    let ratio =
+        wait_for("progress", || Ok(agent.volumes()?["volumes"][0]["chowns"][0]["progress_ratio"].as_f64()))
+            .with_context(|| agent.process.log())?;
+    assert!(ratio < 0.3, "{ratio}");
+
+    node.kubectl(&["delete", "pod", "app", "--wait=false"])?;
+    wait_for("the volume to be unmounted", || {
+        Ok(node.kubelet_log()?.contains("UnmountVolume.TearDown succeeded").then_some(()))
+    })?;
+    assert_eq!(agent.volume_descriptors()?, 0);
+    assert!(!node.kubelet_log()?.contains("UnmountVolume.TearDown failed"));
+    Ok(())
+}
