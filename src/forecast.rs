@@ -44,6 +44,8 @@ const LEAST_ENTRIES: u64 = 50;
 const MEASURED: Bounds = Bounds { low: 0.5, high: 2.0 };
 /// A repeat under a running pod had everything cached, so a start will hardly be faster.
 const MEASURED_CACHED: Bounds = Bounds { low: 0.75, high: 2.9 };
+/// The next start may come before the agent does, on a new node. Reading ahead has been worth up to ninefold.
+const MEASURED_READ_AHEAD: Bounds = Bounds { low: 0.5, high: 10.0 };
 
 /// No walk gets through more entries a second than this, on a local filesystem and on any other. Each is several
 /// times the fastest that has been measured or reported.
@@ -70,6 +72,8 @@ pub enum Cache {
     Cold,
     /// As under a running pod.
     Warm,
+    /// As at a start that found little cached, while the agent read ahead of the kubelet.
+    ReadAhead,
 }
 
 /// How fast the kubelet gets through a volume's entries.
@@ -95,6 +99,7 @@ impl Rate {
         let bounds = match cache {
             Cache::Cold => MEASURED,
             Cache::Warm => MEASURED_CACHED,
+            Cache::ReadAhead => MEASURED_READ_AHEAD,
         };
         let rate = Self { per_second: entries as f64 / seconds, basis: Basis::Observed, cache, bounds };
         (entries >= LEAST_ENTRIES && seconds >= LEAST_SECONDS).then_some(rate)
@@ -120,7 +125,7 @@ impl Rate {
     /// Which of two rates of one volume to keep: the newer, unless only the older was seen at a start.
     pub fn updated(self, newer: Self) -> Self {
         let slower = newer.per_second < self.per_second;
-        if (self.cache, newer.cache) == (Cache::Cold, Cache::Warm) && !slower { self } else { newer }
+        if self.cache != Cache::Warm && newer.cache == Cache::Warm && !slower { self } else { newer }
     }
 
     pub fn basis(self) -> Basis {
@@ -150,8 +155,12 @@ impl ClassRates {
         self.0.push_front(rate);
     }
 
+    /// Of the rates that were read ahead of, if there are any: the next cold start will be, too.
     pub fn median(&self) -> Option<Rate> {
         let mut rates = Vec::from(self.0.clone());
+        if rates.iter().any(|rate| rate.cache == Cache::ReadAhead) {
+            rates.retain(|rate| rate.cache == Cache::ReadAhead);
+        }
         rates.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
         let middle = rates.get(rates.len().checked_sub(1)? / 2)?;
         Some(Rate { basis: Basis::StorageClass, ..*middle })
@@ -187,6 +196,17 @@ mod tests {
         assert_eq!(rate(1000, Cache::Cold).updated(rate(2000, Cache::Warm)), rate(1000, Cache::Cold));
         assert_eq!(rate(1000, Cache::Cold).updated(rate(500, Cache::Warm)), rate(500, Cache::Warm));
         assert_eq!(rate(1000, Cache::Cold).updated(rate(2000, Cache::Cold)), rate(2000, Cache::Cold));
+    }
+
+    #[test]
+    fn a_rate_that_was_read_ahead_of_outlasts_a_repeat_and_is_not_mixed_with_others() {
+        let helped = rate(1000, Cache::ReadAhead);
+        assert_eq!(helped.updated(rate(2000, Cache::Warm)), helped);
+        let mut class = ClassRates::default();
+        for rate in [rate(100, Cache::Cold), helped, rate(100, Cache::Cold)] {
+            class.add(rate);
+        }
+        assert_eq!(class.median().unwrap().forecast(1000).seconds, 1.0);
     }
 
     #[test]

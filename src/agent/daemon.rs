@@ -223,7 +223,7 @@ impl Daemon {
     }
 }
 
-fn log_chown(Finished { key, occasion, ended, volume, pod, .. }: &Finished) {
+fn log_chown(Finished { key, occasion, ended, saved, volume, pod, .. }: &Finished) {
     tracing::info!(
         namespace = volume.as_ref().map(|volume| &volume.namespace),
         pod = pod.as_ref().map(|pod| &pod.name),
@@ -233,6 +233,7 @@ fn log_chown(Finished { key, occasion, ended, volume, pod, .. }: &Finished) {
         volume = key.volume,
         entries = volume.as_ref().and_then(|volume| volume.entries),
         seconds = ended.seconds,
+        saved_seconds = saved,
         evidence = ended.evidence.as_str(),
         ending = ended.ending.as_str(),
         repeat = *occasion == Occasion::Repeat,

@@ -208,7 +208,7 @@ pub fn on_finish(finished: &Finished, slow_threshold: f64) -> Option<Draft> {
     let repeat = finished.occasion == Occasion::Repeat;
     let (reason, note) = match ended.ending {
         Ending::Completed if ended.seconds < LEAST_SECONDS.min(slow_threshold) => return None,
-        Ending::Completed => (Reason::Completed, wording::completed(volume, pod, ended, finished.occasion)),
+        Ending::Completed => (Reason::Completed, wording::completed(volume, pod, finished)),
         Ending::Aborted => (Reason::Aborted, wording::aborted(volume, ended, finished.retries)),
         Ending::Refused(refusal) => (Reason::Refused, wording::refused(volume, pod, ended, refusal)),
     };

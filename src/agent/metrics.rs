@@ -53,6 +53,7 @@ pub struct Metrics {
     setups: Family<Label, Histogram>,
     /// The seconds that each workload has lost, and when it last had a pod.
     lost: BTreeMap<WorkloadLabels, (f64, Steady)>,
+    saved: Counter<f64, AtomicU64>,
     events: Family<Label, Counter>,
 }
 
@@ -64,6 +65,7 @@ impl Metrics {
             chowns: Family::new_with_constructor(histogram),
             setups: Family::new_with_constructor(histogram),
             lost: BTreeMap::new(),
+            saved: Counter::default(),
             events: Family::default(),
         };
         // `rate` and `increase` miss the first step of a series that does not start at 0.
@@ -95,6 +97,7 @@ impl Metrics {
             Notice::Chown(finished) if finished.ended.evidence == Evidence::UpperBound => {}
             Notice::Chown(finished) => {
                 let (ended, volume) = (&finished.ended, finished.volume.as_ref());
+                self.saved.inc_by(finished.saved.unwrap_or(0.0));
                 if ended.ending != Ending::Aborted {
                     let class = volume.and_then(|volume| volume.storage_class.clone()).unwrap_or_default();
                     self.chowns.get_or_create(&[("storage_class", class)]).observe(ended.seconds);
@@ -141,6 +144,11 @@ impl Metrics {
             lost.get_or_create(labels).inc_by(*seconds);
         }
         ours.register("workload_chown_seconds", "Startup time lost to chowns", lost);
+        ours.register(
+            "read_ahead_saved_seconds",
+            "An estimate of the chown time that reading ahead saved",
+            self.saved.clone(),
+        );
         ours.register(
             "volume_setup_duration_seconds",
             "How long each phase of a set-up took",

@@ -5,7 +5,7 @@ use crate::kubelet::ownership::{ChangePolicy, describe};
 use crate::kubelet::refusal::Refusal;
 use crate::report::{ChownReport, Evidence, NextStart, PodReport, VolumeReport};
 use crate::text::{clipped, counted, duration, printable};
-use crate::tracker::node::Occasion;
+use crate::tracker::node::{Finished, Occasion};
 use crate::tracker::walk::Ended;
 
 /// A name, short enough that the advice after it still fits in a note.
@@ -175,18 +175,23 @@ pub fn queued(volume: &VolumeReport, chown: &ChownReport) -> String {
     )
 }
 
-pub fn completed(volume: &VolumeReport, pod: &PodReport, ended: &Ended, occasion: Occasion) -> String {
+pub fn completed(volume: &VolumeReport, pod: &PodReport, finished: &Finished) -> String {
+    let Finished { ended, occasion, saved, .. } = finished;
     let stall = match ended.stalled {
         0.0 => String::new(),
         stalled => format!(" It stood still for about {} of that.", duration(stalled)),
     };
-    let cost = if occasion == Occasion::Repeat {
+    let saving = match saved {
+        Some(saved) => format!(" Reading ahead saved an estimated {}.", duration(saved.round())),
+        None => String::new(),
+    };
+    let cost = if *occasion == Occasion::Repeat {
         " It was a repeat under the running pod, so no startup time was lost."
     } else {
         ""
     };
     format!(
-        "The kubelet changed the group of {} in {}.{stall}{cost} {}",
+        "The kubelet changed the group of {} in {}.{stall}{saving}{cost} {}",
         target(volume, pod),
         length(ended),
         fix(volume, pod)

@@ -34,6 +34,8 @@ pub struct Finished {
     pub name: Time,
     pub occasion: Occasion,
     pub ended: Ended,
+    /// The seconds that reading ahead is estimated to have saved, if that is clear.
+    pub saved: Option<f64>,
     /// `None` if the API never told.
     pub volume: Option<VolumeReport>,
     pub pod: Option<PodReport>,
@@ -52,6 +54,7 @@ pub(super) struct Held {
 enum What {
     Chown {
         ended: Ended,
+        saved: Option<f64>,
         name: Time,
         occasion: Occasion,
         is_claimed: bool,
@@ -84,7 +87,8 @@ impl Tracker {
         }
         if let Some(ended) = ended.cloned() {
             let Attempt { occasion, is_claimed, .. } = *attempt;
-            self.held.push(held(What::Chown { ended, name: attempt.name(), occasion, is_claimed }));
+            let saved = attempt.reading.saved(ended.seconds);
+            self.held.push(held(What::Chown { ended, saved, name: attempt.name(), occasion, is_claimed }));
         }
     }
 
@@ -138,10 +142,19 @@ impl Tracker {
             {
                 None
             }
-            What::Chown { ended, name, occasion, .. } => {
+            What::Chown { ended, saved, name, occasion, .. } => {
                 let (volume, pod) = self.describe(&key, now);
                 let retries = self.identify(&key).is_some_and(|(.., binding)| binding.storage.is_csi());
-                Some(Notice::Chown(Box::new(Finished { key, name, occasion, ended, volume, pod, retries })))
+                Some(Notice::Chown(Box::new(Finished {
+                    key,
+                    name,
+                    occasion,
+                    ended,
+                    saved,
+                    volume,
+                    pod,
+                    retries,
+                })))
             }
         }
     }

@@ -11,6 +11,9 @@ const LONGEST_GAP: f64 = 1.5;
 const STALL_SECONDS: f64 = 2.0;
 /// A pace over fewer seconds than this is mostly the error of the stamps.
 const LEAST_SECONDS: f64 = 0.2;
+/// A saving of less than this, or of less than this share of the walk, is within the error of the estimate.
+const LEAST_SAVED: f64 = 1.0;
+const LEAST_SAVED_SHARE: f64 = 0.1;
 /// A running walk is never shown as done.
 const NEARLY_ALL: f64 = 0.999;
 
@@ -51,6 +54,8 @@ pub struct Reading {
     quiet: f64,
     /// Seconds for which the walker stood still before it went on.
     pub stalled: f64,
+    /// The most that the walker has been in front of one that waits for each read itself, in seconds.
+    gained: f64,
 }
 
 impl Reading {
@@ -77,6 +82,7 @@ impl Reading {
             self.stalled += self.quiet;
         }
         self.quiet = 0.0;
+        self.gained = self.gained.max(passage.position.serial_seconds - (passage.at - self.began));
         self.passages = Some((self.passages.map_or(passage, |(first, _)| first), passage));
         Some(passage.position.rank)
     }
@@ -84,6 +90,11 @@ impl Reading {
     fn is_a_move(&self, passage: &Passage) -> bool {
         passage.at > self.began
             && self.passages.is_none_or(|(_, last)| passage.position.rank > last.position.rank)
+    }
+
+    /// An estimate of what a walk of `seconds` was spared. It errs low: a walker alone has to compute too.
+    pub fn saved(&self, seconds: f64) -> Option<f64> {
+        (self.gained >= LEAST_SAVED.max(LEAST_SAVED_SHARE * seconds)).then_some(self.gained)
     }
 
     /// How far the walker is among `total` entries. There is no telling once it has gone past that many.

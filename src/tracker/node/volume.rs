@@ -211,6 +211,7 @@ impl Tracker {
         self.walked_drivers.insert(volume.binding.storage.driver.clone());
         volume.profile.note_walk(ended);
         let cache = match attempt.occasion {
+            Occasion::Start if attempt.reading.saved(ended.seconds).is_some() => Cache::ReadAhead,
             Occasion::Start => Cache::Cold,
             Occasion::Repeat => Cache::Warm,
         };

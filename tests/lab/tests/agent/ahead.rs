@@ -21,16 +21,16 @@ fn a_cold_disk_is_read_ahead_of_the_kubelet_and_let_go_when_its_pod_is_deleted()
     node.apply(&Volume::local("data", disk.path()).objects())?;
     node.apply(&[Pod::new("app").claim("data").fs_group(GID).object()])?;
 
-    // No census can have ended this early, so only a reader can tell how far the kubelet is.
-    let ratio =
-        wait_for("progress", || Ok(agent.volumes()?["volumes"][0]["chowns"][0]["progress_ratio"].as_f64()))
-            .with_context(|| agent.process.log())?;
-    assert!(ratio < 0.3, "{ratio}");
+    let note = node.wait_event("default", "app", "ChownCompleted")?["note"].to_string();
+    assert!(note.contains("Reading ahead saved an estimated"), "{note}");
+    assert!(agent.wait_metric("chownwatch_read_ahead_saved_seconds_total", &[])? > 0.0);
 
-    node.kubectl(&["delete", "pod", "app", "--wait=false"])?;
-    wait_for("the volume to be unmounted", || {
-        Ok(node.kubelet_log()?.contains("UnmountVolume.TearDown succeeded").then_some(()))
-    })?;
+    node.delete_pod("default", "app")?;
+    disk.make_cold()?;
+    node.apply(&[Pod::new("again").claim("data").fs_group(GID).object()])?;
+    wait_for("progress", || Ok(agent.volumes()?["volumes"][0]["chowns"][0]["progress_ratio"].as_f64()))
+        .with_context(|| agent.process.log())?;
+    node.delete_pod("default", "again")?;
     assert_eq!(agent.volume_descriptors()?, 0);
     assert!(!node.kubelet_log()?.contains("UnmountVolume.TearDown failed"));
     Ok(())
