@@ -42,7 +42,7 @@ pub(super) use self::marks::Sign;
 use self::pilot::Pilot;
 use super::crew::Crew;
 use super::frontier::Purpose;
-use super::{Census, Control, Error, Root, Slice, Survey};
+use super::{Census, ColdReads, Control, Error, Root, Slice, Survey};
 use crate::time::Time;
 
 /// Between looks at the walker. At full speed it uses about 25 of our reads in this time.
@@ -84,8 +84,8 @@ pub struct Position {
     /// False once parts of the tree have been left uncounted, which makes `rank` a lower bound.
     pub is_exact: bool,
     pub stamped: Time,
-    /// The seconds that our reads from the disk up to there would take one at a time, as the walker makes them.
-    pub serial_seconds: f64,
+    /// Our reads from the disk up to there, which the walker was spared.
+    pub cold_reads: Option<ColdReads>,
 }
 
 impl ReadAhead {

@@ -39,7 +39,9 @@ impl Tracker {
             attempt.outset.is_some() && attempt.occasion == Occasion::Start && attempt.closed.is_none();
         // The reader finds the walker by its stamps, and a read-only filesystem takes none.
         let can_be_led = volume.filesystem.as_ref().is_some_and(|it| it.is_on_blocks() && !it.read_only);
-        attempt.id == walk && is_walking && blocks_start && can_be_led && !self.is_leaving(key)
+        // With no total there is no progress until the count ends. On a fast disk that is worth more than a lead.
+        let is_worth_it = volume.whole_count().is_some() || !attempt.reading.has_found_a_fast_disk();
+        attempt.id == walk && is_walking && blocks_start && can_be_led && is_worth_it && !self.is_leaving(key)
     }
 
     /// How many more readers the node can take.

@@ -14,6 +14,8 @@ const LEAST_SECONDS: f64 = 0.2;
 /// A saving of less than this, or of less than this share of the walk, is within the error of the estimate.
 const LEAST_SAVED: f64 = 1.0;
 const LEAST_SAVED_SHARE: f64 = 0.1;
+/// Seconds for a read from a disk on which a walker spends about as long computing as waiting.
+const FAST_READ: f64 = 0.000_25;
 /// A running walk is never shown as done.
 const NEARLY_ALL: f64 = 0.999;
 
@@ -82,7 +84,10 @@ impl Reading {
             self.stalled += self.quiet;
         }
         self.quiet = 0.0;
-        self.gained = self.gained.max(passage.position.serial_seconds - (passage.at - self.began));
+        if let Some(reads) = passage.position.cold_reads {
+            let one_at_a_time = reads.count as f64 * reads.seconds_each;
+            self.gained = self.gained.max(one_at_a_time - (passage.at - self.began));
+        }
         self.passages = Some((self.passages.map_or(passage, |(first, _)| first), passage));
         Some(passage.position.rank)
     }
@@ -90,6 +95,11 @@ impl Reading {
     fn is_a_move(&self, passage: &Passage) -> bool {
         passage.at > self.began
             && self.passages.is_none_or(|(_, last)| passage.position.rank > last.position.rank)
+    }
+
+    pub fn has_found_a_fast_disk(&self) -> bool {
+        let reads = self.passages.and_then(|(_, last)| last.position.cold_reads);
+        reads.is_some_and(|reads| reads.seconds_each < FAST_READ)
     }
 
     /// An estimate of what a walk of `seconds` was spared. It errs low: a walker alone has to compute too.
@@ -118,7 +128,7 @@ mod tests {
     use crate::volume::trail::fake::at;
 
     fn position(rank: u64, stamped: f64) -> Position {
-        Position { rank, is_exact: true, stamped: at(stamped), serial_seconds: 0.0 }
+        Position { rank, is_exact: true, stamped: at(stamped), cold_reads: None }
     }
 
     fn hear(reading: &mut Reading, position: Position, now: f64) -> Option<u64> {

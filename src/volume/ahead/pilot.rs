@@ -88,12 +88,11 @@ impl Pilot {
     pub fn pass(&mut self, sign: Sign, disk: Option<ColdReads>, now: Instant) {
         self.active = now;
         let (Some(mark), Sign::PassedAt(ctime)) = (self.marks.pop(), sign) else { return };
-        let latency = disk.map_or(0.0, |disk| disk.seconds_each);
         let position = Position {
             rank: mark.landmark.rank,
             is_exact: true,
             stamped: ctime.into(),
-            serial_seconds: mark.counts.cold as f64 * latency,
+            cold_reads: disk.map(|disk| ColdReads { count: mark.counts.cold, ..disk }),
         };
         let before =
             self.passed.replace((position, mark.counts)).map(|(_, counts)| counts).unwrap_or_default();
@@ -109,7 +108,7 @@ impl Pilot {
                 directories: mark.landmark.directories,
                 cold_reads: mark.counts.cold,
             };
-            self.judge.record(passage, latency);
+            self.judge.record(passage, disk.map_or(0.0, |disk| disk.seconds_each));
         } else {
             self.judge.start_over();
         }

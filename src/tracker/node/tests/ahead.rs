@@ -5,7 +5,7 @@ use super::*;
 use crate::kubelet::ownership::ChangePolicy::Always;
 use crate::time::Offset;
 use crate::volume::trail::fake::at;
-use crate::volume::{Manner, Position};
+use crate::volume::{ColdReads, Manner, Position};
 
 const SECONDS: f64 = 20.0;
 /// Between two pieces of news from the reader.
@@ -31,8 +31,12 @@ fn read_ahead(world: &World, from: f64, to: f64, latency: f64) -> Run {
     let mut now = from;
     while now <= to {
         let rank = ((now - world.walks[0].began) / SECONDS * ENTRIES as f64) as u64;
-        let position =
-            Position { rank, is_exact: true, stamped: at(now), serial_seconds: rank as f64 * latency };
+        let position = Position {
+            rank,
+            is_exact: true,
+            stamped: at(now),
+            cold_reads: Some(ColdReads { count: rank, seconds_each: latency }),
+        };
         let news = News::Working(Some(position), Offset(0.0));
         run.until(now).tracker.observe(Observation::ReadAhead(key.clone(), target.walk, news), at(now));
         now += POLL;
@@ -88,8 +92,20 @@ fn progress_shows_before_there_is_a_census_even_to_an_agent_that_starts_in_mid_w
 #[test]
 fn with_no_total_there_is_no_percentage_and_no_guess_that_it_is_slow() {
     let world = World::with_walk(Setting { inodes: None, ..disk() }, SECONDS);
-    let volume = read_ahead(&world, MOUNT + 0.5, MOUNT + 5.0, 0.0).volume().unwrap();
+    let volume = read_ahead(&world, MOUNT + 0.5, MOUNT + 5.0, 0.001).volume().unwrap();
     assert_eq!((volume.chowns[0].progress_ratio, volume.chowns[0].slow), (None, false));
+}
+
+#[test]
+fn with_no_total_a_fast_disk_is_counted_instead() {
+    for (inodes, latency, goes_on) in
+        [(None, 0.0001, false), (None, 0.001, true), (Some(ENTRIES), 0.0001, true)]
+    {
+        let world = World::with_walk(Setting { inodes, ..disk() }, SECONDS);
+        let (key, target) = asked(&mut Run::new(&world), MOUNT + 0.5).unwrap();
+        let run = read_ahead(&world, MOUNT + 0.5, MOUNT + 1.0, latency);
+        assert_eq!(run.tracker.wants_read_ahead(&key, target.walk), goes_on);
+    }
 }
 
 #[test]
