@@ -44,8 +44,6 @@ const LEAST_ENTRIES: u64 = 50;
 const MEASURED: Bounds = Bounds { low: 0.5, high: 2.0 };
 /// A repeat under a running pod had everything cached, so a start will hardly be faster.
 const MEASURED_CACHED: Bounds = Bounds { low: 0.75, high: 2.9 };
-/// The next start may come before the agent does, on a new node. Reading ahead has been worth up to ninefold.
-const MEASURED_READ_AHEAD: Bounds = Bounds { low: 0.5, high: 10.0 };
 
 /// No walk gets through more entries a second than this, on a local filesystem and on any other. Each is several
 /// times the fastest that has been measured or reported.
@@ -65,7 +63,7 @@ struct Bounds {
 }
 
 /// What the node had cached of a volume when a rate was measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cache {
     /// As at a start, which may find nothing cached.
@@ -73,7 +71,19 @@ pub enum Cache {
     /// As under a running pod.
     Warm,
     /// As at a start that found little cached, while the agent read ahead of the kubelet.
-    ReadAhead,
+    ReadAhead {
+        /// An estimate of how many times longer the chown would have taken with no agent.
+        speed_up: f64,
+    },
+}
+
+impl Cache {
+    fn speed_up(self) -> Option<f64> {
+        match self {
+            Self::ReadAhead { speed_up } => Some(speed_up),
+            Self::Cold | Self::Warm => None,
+        }
+    }
 }
 
 /// How fast the kubelet gets through a volume's entries.
@@ -90,6 +100,8 @@ pub struct Forecast {
     pub seconds: f64,
     pub low_seconds: f64,
     pub high_seconds: f64,
+    /// If `seconds` counts on reading ahead: what a start costs that comes before the agent, as on a new node.
+    pub without_agent_seconds: Option<f64>,
     pub basis: Basis,
 }
 
@@ -97,9 +109,8 @@ impl Rate {
     /// The rate of a chown that the agent timed, if it was long enough to tell.
     pub fn observed(entries: u64, seconds: f64, cache: Cache) -> Option<Self> {
         let bounds = match cache {
-            Cache::Cold => MEASURED,
+            Cache::Cold | Cache::ReadAhead { .. } => MEASURED,
             Cache::Warm => MEASURED_CACHED,
-            Cache::ReadAhead => MEASURED_READ_AHEAD,
         };
         let rate = Self { per_second: entries as f64 / seconds, basis: Basis::Observed, cache, bounds };
         (entries >= LEAST_ENTRIES && seconds >= LEAST_SECONDS).then_some(rate)
@@ -138,6 +149,7 @@ impl Rate {
             seconds,
             low_seconds: seconds * self.bounds.low,
             high_seconds: seconds * self.bounds.high,
+            without_agent_seconds: self.cache.speed_up().map(|speed_up| seconds * speed_up),
             basis: self.basis,
         }
     }
@@ -158,8 +170,8 @@ impl ClassRates {
     /// Of the rates that were read ahead of, if there are any: the next cold start will be, too.
     pub fn median(&self) -> Option<Rate> {
         let mut rates = Vec::from(self.0.clone());
-        if rates.iter().any(|rate| rate.cache == Cache::ReadAhead) {
-            rates.retain(|rate| rate.cache == Cache::ReadAhead);
+        if rates.iter().any(|rate| rate.cache.speed_up().is_some()) {
+            rates.retain(|rate| rate.cache.speed_up().is_some());
         }
         rates.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
         let middle = rates.get(rates.len().checked_sub(1)? / 2)?;
@@ -200,13 +212,15 @@ mod tests {
 
     #[test]
     fn a_rate_that_was_read_ahead_of_outlasts_a_repeat_and_is_not_mixed_with_others() {
-        let helped = rate(1000, Cache::ReadAhead);
+        let helped = rate(1000, Cache::ReadAhead { speed_up: 5.0 });
         assert_eq!(helped.updated(rate(2000, Cache::Warm)), helped);
         let mut class = ClassRates::default();
         for rate in [rate(100, Cache::Cold), helped, rate(100, Cache::Cold)] {
             class.add(rate);
         }
-        assert_eq!(class.median().unwrap().forecast(1000).seconds, 1.0);
+        let forecast = class.median().unwrap().forecast(1000);
+        assert_eq!((forecast.seconds, forecast.without_agent_seconds), (1.0, Some(5.0)));
+        assert_eq!(rate(1000, Cache::Cold).forecast(1000).without_agent_seconds, None);
     }
 
     #[test]

@@ -47,6 +47,8 @@ pub struct VolumeReport {
     pub predicted_seconds: Option<f64>,
     pub predicted_low_seconds: Option<f64>,
     pub predicted_high_seconds: Option<f64>,
+    /// Where the forecast counts on reading ahead, an estimate of the same start with no agent on the node.
+    pub predicted_without_agent_seconds: Option<f64>,
     /// False when a chown is forecast, but the CSI driver may do without it.
     #[serde(default = "presumed")]
     pub confirmed: bool,

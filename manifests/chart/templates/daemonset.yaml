@@ -50,7 +50,7 @@ spec:
             - --slow-threshold={{ .Values.agent.slowThreshold }}
             - --census-interval={{ .Values.agent.censusInterval }}
             - --census-budget={{ int .Values.agent.censusBudget }}
-            - --read-ahead={{ ternary "on" "off" .Values.agent.readAhead }}
+            - --read-ahead={{ if .Values.agent.readAhead }}on{{ else }}off{{ end }}
             - --log-level={{ .Values.agent.logLevel }}
             - --log-source={{ $source }}
             {{- if $logs }}

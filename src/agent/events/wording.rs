@@ -116,9 +116,12 @@ pub fn predicted(volume: &VolumeReport, pod: &PodReport) -> String {
             format!("at a rate assumed for {}, not measured", name(&volume.filesystem))
         }
     };
+    let without_agent = volume.predicted_without_agent_seconds.map_or(String::new(), |seconds| {
+        format!(" With no agent on the node to read ahead, an estimated {}.", duration(seconds))
+    });
     format!(
         "The next start of pod {} will wait about {seconds} ({low} to {high}, {basis}) while the kubelet changes \
-         the group of {}. {}",
+         the group of {}.{without_agent} {}",
         name(&pod.name),
         target(volume, pod),
         fix(volume, pod)

@@ -12,7 +12,7 @@ use crate::report::{ChownReport, NextStart, NodeReport, VolumeReport};
 /// A gauge's name, its help, and its value if it has one.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_VOLUMES: [Gauge<VolumeReport>; 9] = [
+const OF_VOLUMES: [Gauge<VolumeReport>; 10] = [
     ("chownwatch_volume_entries", "Entries in the latest census.", |it| {
         it.entries.map(|entries| entries as f64)
     }),
@@ -27,6 +27,11 @@ const OF_VOLUMES: [Gauge<VolumeReport>; 9] = [
     ("chownwatch_volume_predicted_chown_high_seconds", "High bound of the forecast.", |it| {
         it.predicted_high_seconds
     }),
+    (
+        "chownwatch_volume_predicted_chown_without_agent_seconds",
+        "An estimate of the next start with nothing reading ahead.",
+        |it| it.predicted_without_agent_seconds,
+    ),
     (
         "chownwatch_volume_forecast_confirmed",
         "0 if a chown is forecast that the driver may do without.",

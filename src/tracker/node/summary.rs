@@ -100,6 +100,9 @@ impl Tracker {
             predicted_seconds: predicted(|forecast| forecast.seconds),
             predicted_low_seconds: predicted(|forecast| forecast.low_seconds),
             predicted_high_seconds: predicted(|forecast| forecast.high_seconds),
+            predicted_without_agent_seconds: forecast
+                .filter(|_| pods.first().is_some_and(|worst| worst.next_start.chowns()))
+                .and_then(|forecast| forecast.without_agent_seconds),
             confirmed: pods.first().is_none_or(|worst| worst.confirmed),
             full_chown_seconds: forecast.map(|forecast| forecast.seconds),
             basis: forecast.map(|forecast| forecast.basis),

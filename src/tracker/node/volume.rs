@@ -210,10 +210,10 @@ impl Tracker {
         let Some(volume) = self.volumes.get_mut(id) else { return };
         self.walked_drivers.insert(volume.binding.storage.driver.clone());
         volume.profile.note_walk(ended);
-        let cache = match attempt.occasion {
-            Occasion::Start if attempt.reading.saved(ended.seconds).is_some() => Cache::ReadAhead,
-            Occasion::Start => Cache::Cold,
-            Occasion::Repeat => Cache::Warm,
+        let cache = match (attempt.occasion, attempt.reading.saved(ended.seconds)) {
+            (Occasion::Start, Some(saved)) => Cache::ReadAhead { speed_up: 1.0 + saved / ended.seconds },
+            (Occasion::Start, None) => Cache::Cold,
+            (Occasion::Repeat, _) => Cache::Warm,
         };
         if attempt.occasion == Occasion::Start {
             (volume.changed, volume.drift) = (now, None);

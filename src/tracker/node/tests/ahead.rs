@@ -126,12 +126,14 @@ fn a_reader_that_gives_up_is_followed_by_a_census_and_one_that_lost_count_only_a
 #[test]
 fn a_saving_is_claimed_only_where_the_reads_alone_would_have_taken_longer_than_the_walk() {
     let world = World::with_walk(disk(), SECONDS);
-    for (alone, saved, high) in [(100.0, Some(80.0), 200.0), (SECONDS, None, 40.0)] {
+    for (alone, saved, without_agent) in [(100.0, Some(80.0), Some(100.0)), (SECONDS, None, None)] {
         let mut run = read_ahead(&world, MOUNT + 0.1, MOUNT + SECONDS, alone / ENTRIES as f64);
         run.withholds_censuses = false;
         let tens = |seconds: f64| (seconds / 10.0).round() * 10.0;
         let chown = run.until(100.0).chowns()[0].clone();
         assert_eq!(chown.saved.map(tens), saved);
-        assert_eq!(chown.volume.unwrap().predicted_high_seconds.map(tens), Some(high));
+        let volume = chown.volume.unwrap();
+        assert_eq!(volume.predicted_seconds.map(tens), Some(SECONDS));
+        assert_eq!(volume.predicted_without_agent_seconds.map(tens), without_agent);
     }
 }
