@@ -2,7 +2,7 @@
 
 LAB := --manifest-path tests/lab/Cargo.toml
 LAB_BIN := tests/lab/target/debug
-BENCHES ?= $(basename $(notdir $(wildcard tests/lab/src/bin/bench_*.rs)))
+BENCHES ?= $(sort $(basename $(notdir $(wildcard tests/lab/src/bin/bench_*))))
 KUBELETS ?= 1.25.3 1.29.4 1.32.3 1.34.3
 RELEASE := CHOWNWATCH_BIN=target/release/chownwatch
 

@@ -22,6 +22,7 @@ fn node(now: Steady) -> Tracker {
         rest: 60.0,
         has_api: true,
         reads_ahead: true,
+        ..Settings::default()
     });
     let path =
         |n| VolumePath::parse(&format!("{n:036}/volumes/kubernetes.io~local-volume/pvc-{n:036}")).unwrap().0;
@@ -41,10 +42,11 @@ fn node(now: Steady) -> Tracker {
             shared: false,
         };
         let claim = Some(Claim { name: format!("data-{name}"), uid: key.pod.0.clone(), disposable: false });
-        let bindings = vec![Binding { volume: key.volume.clone(), claim, storage, read_only: false }];
+        let bindings =
+            vec![Binding { volume: key.volume.clone(), claim, storage, read_only: false, census: None }];
         tell(Update::Pod(
             key.pod.clone(),
-            PodFacts { namespace, name, created: Time::now(), request, stage: Stage::Running },
+            PodFacts { namespace, name, created: Time::now(), request, stage: Stage::Running, census: None },
         ));
         tell(Update::Resolved(key.pod.clone(), Resolution { workload, bindings, kubelet_minor: None }));
     }

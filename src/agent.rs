@@ -35,6 +35,8 @@ pub struct Options {
     pub slow_threshold: f64,
     pub census_interval: f64,
     pub census_budget: u32,
+    pub excluded_classes: Vec<String>,
+    pub counts_object_stores: bool,
     pub watch_budget: usize,
     pub reads_ahead: bool,
     /// In bytes, if it was given.

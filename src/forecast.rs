@@ -1,9 +1,12 @@
 //! What a chown will cost: counts and rates in, a forecast out.
 
+mod model;
+
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::model::{Company, Model};
 use crate::volume::Filesystem;
 use crate::volume::trail::{Origin, Trail};
 
@@ -17,7 +20,9 @@ pub enum Basis {
     Trail,
     /// Other volumes of the storage class on this node.
     StorageClass,
-    /// A typical rate for the filesystem type.
+    /// From the tree's shape and the storage's latency, both measured.
+    Modelled,
+    /// The same model, with a typical figure in place of one that could not be measured.
     Assumed,
     /// Something that only a newer agent knows.
     #[serde(other)]
@@ -30,9 +35,15 @@ impl Basis {
             Self::Observed => "observed",
             Self::Trail => "trail",
             Self::StorageClass => "storage-class",
+            Self::Modelled => "modelled",
             Self::Assumed => "assumed",
             Self::Unknown => "unknown",
         }
+    }
+
+    /// Whether the rate is that of a real chown.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Observed | Self::Trail | Self::StorageClass)
     }
 }
 
@@ -119,18 +130,6 @@ impl Rate {
     pub fn from_trail(trail: &Trail) -> Option<Self> {
         let cache = if trail.origin == Origin::Repeat { Cache::Warm } else { Cache::Cold };
         Some(Self { basis: Basis::Trail, ..Self::observed(trail.entries?, trail.seconds, cache)? })
-    }
-
-    /// A typical rate for a filesystem type, with the range that users have reported.
-    pub fn assumed(filesystem: &Filesystem) -> Self {
-        let (typical, fastest, slowest) = match &*filesystem.kind {
-            "tmpfs" | "ramfs" => (150_000.0, 400_000.0, 50_000.0),
-            // The slow end is a cloud disk that has run out of IOPS.
-            _ if filesystem.is_local() => (35_000.0, 250_000.0, 400.0),
-            _ => (1_000.0, 10_000.0, 40.0),
-        };
-        let bounds = Bounds { low: typical / fastest, high: typical / slowest };
-        Self { per_second: typical, basis: Basis::Assumed, cache: Cache::Cold, bounds }
     }
 
     /// Which of two rates of one volume to keep: the newer, unless only the older was seen at a start.

@@ -64,6 +64,8 @@ pub struct VolumeReport {
     pub refusal: Option<Refusal>,
     /// The filesystem has stopped answering, so the figures are as old as the hang.
     pub hung: bool,
+    /// Why the agent does not list it. It then has a count only from `statfs`.
+    pub excluded: Option<Exclusion>,
     /// The worst first.
     pub pods: Vec<PodReport>,
     /// Chowns under way, the oldest first.
@@ -78,6 +80,17 @@ impl VolumeReport {
         };
         self.pods.iter().find(|other| managed(pod) && managed(other) && other.fs_group != pod.fs_group)
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exclusion {
+    StorageClass,
+    Annotation,
+    /// It bills each request, and nothing walks it.
+    ObjectStore,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

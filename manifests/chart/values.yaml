@@ -28,6 +28,10 @@ agent:
   censusInterval: 10m
   # The directory reads a second that counting may use.
   censusBudget: 500
+  # Storage classes whose volumes are never listed: no count, no forecast and no reading ahead.
+  excludeClasses: []
+  # Counts object stores that nothing walks, though they bill each request.
+  countObjectStores: false
   # Shortens a chown that blocks a start on block storage, by reading the disk just ahead of the kubelet.
   readAhead: true
   logLevel: info

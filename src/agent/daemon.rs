@@ -66,6 +66,8 @@ pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
         rest: REST.min(options.census_interval),
         has_api: client.is_some(),
         reads_ahead: options.reads_ahead,
+        excluded_classes: options.excluded_classes.clone(),
+        counts_object_stores: options.counts_object_stores,
     });
     // The channel is bounded, so a burst of log lines waits in the log and not in memory.
     let (from_mounts, mut inputs) = mpsc::channel(256);

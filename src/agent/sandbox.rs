@@ -11,11 +11,13 @@ use std::path::{Path, PathBuf};
 
 use self::files::Grant;
 use super::follow::Source;
+use super::memory;
+use crate::volume::Disk;
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// What the C library, TLS and journalctl read. Absent paths are passed over.
-const SYSTEM: [&str; 22] = [
+const SYSTEM: [&str; 24] = [
     "/lib",
     "/lib64",
     "/usr/lib",
@@ -34,9 +36,11 @@ const SYSTEM: [&str; 22] = [
     "/usr/share/ca-certificates",
     // The agent's own directory: the link is followed now.
     "/proc/self",
+    Disk::STATISTICS,
     "/proc/sys/kernel/random/boot_id",
     "/proc/sys/kernel/osrelease",
     "/sys/devices/system/cpu",
+    memory::CGROUPS,
     "/dev/null",
     "/dev/urandom",
 ];

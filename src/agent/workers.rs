@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 
 use self::reader::read_ahead;
 use self::supervision::{Hold, Tasks};
+use super::memory;
 use super::schedule::{Job, Outcome, Work};
 use crate::kubelet::paths::{SetupKey, VolumePath};
 use crate::time::{Offset, Steady};
@@ -64,7 +65,7 @@ impl Workers {
         Self { pods: pods.into(), table: Arc::new([]), watches, ceiling, tasks: Tasks::default(), done }
     }
 
-    pub fn probe(&mut self, Probe { path, walk, look, filesystem }: Probe) {
+    pub fn probe(&mut self, Probe { path, walk, look, filesystem, disk }: Probe) {
         let (key, table, watches) = (path.key.clone(), self.table.clone(), self.watches.clone());
         let failed = (vec![Observation::Probed { key: key.clone(), walk, found: None }], None);
         let is_long = matches!(look.tail, Some(Read::Anew)) || look.posts.is_some();
@@ -75,7 +76,9 @@ impl Workers {
                 // The watches go first: the walker is already on its way.
                 let sighting = look.take(Site { pods, volume: &path, root, control, watcher })?;
                 let filesystem = filesystem.then(|| root.filesystem_in(&table)).transpose()?;
-                Ok(Found { sighting, filesystem })
+                let mean_read_seconds =
+                    filesystem.as_ref().filter(|_| disk).and_then(|it| it.disk?.mean_read_seconds());
+                Ok(Found { sighting, filesystem, mean_read_seconds })
             };
             let found =
                 read().inspect_err(|error| tracing::debug!(volume = path.key.volume, %error, "cannot look"));
@@ -86,6 +89,7 @@ impl Workers {
     pub fn start(&mut self, Job { volume, via, began, max_threads, work }: Job) {
         let threads = max_threads.min(CROWD.saturating_sub(self.tasks.threads())).max(1);
         let key = via.key.clone();
+        self.ceiling.reckon(memory::kernel_bytes);
         let failed = (Vec::new(), Some((volume.clone(), Outcome::Failed, 0)));
         let id = volume.clone();
         let counted = move |census| Observation::Counted { volume: id, began, census };

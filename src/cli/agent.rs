@@ -38,6 +38,12 @@ pub struct Args {
     /// Directory reads a second for all periodic censuses together
     #[arg(long, value_name = "READS", default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..))]
     census_budget: u32,
+    /// Never list volumes of this storage class; repeat it, or give several with commas
+    #[arg(long, value_name = "CLASS", value_delimiter = ',', value_parser = class_name)]
+    exclude_class: Vec<String>,
+    /// Count object stores that nothing walks, though they bill each request
+    #[arg(long, value_name = "SWITCH", default_value = "off")]
+    count_object_stores: Switch,
     /// The most directories to watch with inotify while volumes are being set up; 0 for none
     #[arg(long, value_name = "WATCHES", default_value_t = 2048)]
     watch_budget: usize,
@@ -85,6 +91,12 @@ fn node_name(text: &str) -> Result<String, &'static str> {
         .ok_or("expected a name as `kubectl get nodes` shows it")
 }
 
+fn class_name(text: &str) -> Result<String, &'static str> {
+    crate::cluster::is_object_name(text.trim())
+        .then(|| text.trim().into())
+        .ok_or("expected a name as `kubectl get storageclasses` shows it")
+}
+
 pub(super) fn run(args: Args) -> anyhow::Result<Status> {
     // The libraries log each failure that the agent reports itself, and at debug level their requests.
     let ours = Targets::new().with_target("chownwatch", args.log_level);
@@ -104,6 +116,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
         slow_threshold: args.slow_threshold,
         census_interval: args.census_interval,
         census_budget: args.census_budget,
+        excluded_classes: args.exclude_class,
+        counts_object_stores: args.count_object_stores == Switch::On,
         watch_budget: args.watch_budget,
         reads_ahead: args.read_ahead == Switch::On,
         memory_limit: args.memory_limit,

@@ -12,11 +12,11 @@ use serde::Serialize;
 use self::terminal::{Example, command, entries, field, shown};
 use super::Status;
 use super::output::{self, Output};
-use crate::forecast::{Basis, Rate};
+use crate::forecast::{Basis, Company, Model, Rate};
 use crate::kubelet::ownership::describe;
 use crate::text::{count, counted, duration};
 use crate::volume::drift::{self, Drift};
-use crate::volume::{Census, Control, Method, Root, Slice, Survey, mounts, trail};
+use crate::volume::{Census, Control, Disk, Method, Root, Slice, Survey, mounts, trail};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -87,6 +87,8 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
     let start = Instant::now();
     let filesystem =
         root.filesystem().with_context(|| format!("cannot find its filesystem in {}", mounts::TABLE))?;
+    // Before the census, whose own queue would count.
+    let mean_read_seconds = filesystem.disk.and_then(Disk::mean_read_seconds);
     let (census, drift) = match (args.fs_group, filesystem.whole_count) {
         (Some(fs_group), _) => drift::measure(root, fs_group, control)?.map(|(it, drift)| (it, Some(drift))),
         (None, Some(count)) if !args.exact => Some((Census::from_statfs(count), None)),
@@ -100,7 +102,13 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
     let traversed = census.method == Method::Traversal;
     let trail = traversed.then(|| trail::recover_at(&args.path, root, &census, args.fs_group, control));
     let rate = trail.flatten().as_ref().and_then(Rate::from_trail);
-    let forecast = rate.unwrap_or_else(|| Rate::assumed(&filesystem)).forecast(census.entries);
+    let model = Model {
+        filesystem: &filesystem,
+        census: Some(&census),
+        cold_reads: census.cold_reads,
+        mean_read_seconds,
+    };
+    let forecast = rate.unwrap_or_else(|| model.rate(Company::Alone)).forecast(census.entries);
 
     let ownership = root.stamp(Path::new(""))?.ownership;
     let mismatches = args.fs_group.map(|fs_group| ownership.root_mismatches(fs_group));
@@ -156,6 +164,7 @@ impl Report {
                 .map(duration);
         let basis = match (self.basis, self.method) {
             (Basis::Trail, _) => "at the rate in the trail of its last chown",
+            (Basis::Modelled, _) => "estimated from the tree's shape and the storage's latency",
             (_, Method::Traversal) => "at an assumed rate: it has no trail of an earlier chown",
             (_, Method::Statfs) => "at an assumed rate; --exact may find the trail of an earlier chown",
         };

@@ -7,8 +7,10 @@ mod relisting;
 mod resolve;
 mod retry;
 mod watch;
+mod wish;
 
 pub use watch::follow;
+pub use wish::CensusWish;
 
 use std::collections::BTreeMap;
 
@@ -40,6 +42,8 @@ pub struct PodFacts {
     pub created: Time,
     pub request: GroupRequest,
     pub stage: Stage,
+    /// For all its volumes.
+    pub census: Option<CensusWish>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +75,8 @@ pub struct Binding {
     pub claim: Option<Claim>,
     pub storage: Storage,
     pub read_only: bool,
+    /// The claim's, else the PersistentVolume's.
+    pub census: Option<CensusWish>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,6 +5,7 @@
 
 mod ahead;
 mod attempt;
+mod exclusion;
 mod follow;
 mod mount;
 mod needs;
@@ -83,6 +84,7 @@ pub enum Observation {
 pub struct Found {
     pub sighting: Sighting,
     pub filesystem: Option<Filesystem>,
+    pub mean_read_seconds: Option<f64>,
 }
 
 /// How a mount answers the agent's calls.
@@ -95,7 +97,7 @@ pub enum Health {
     Hung,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub node: String,
     pub kubelet_root: String,
@@ -105,6 +107,10 @@ pub struct Settings {
     /// Whether there is an API to wait for.
     pub has_api: bool,
     pub reads_ahead: bool,
+    /// Storage classes whose volumes are never listed.
+    pub excluded_classes: Vec<String>,
+    /// Even those that nothing walks.
+    pub counts_object_stores: bool,
 }
 
 #[derive(Clone, Debug)]

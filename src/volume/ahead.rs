@@ -37,7 +37,7 @@ use std::thread::{self, Scope};
 use std::time::{Duration, Instant, SystemTime};
 
 pub use self::ceiling::Ceiling;
-pub use self::depth::Manner;
+pub use self::depth::{MOST_READS_AHEAD, Manner};
 pub(super) use self::marks::Sign;
 use self::pilot::Pilot;
 use super::crew::Crew;
@@ -139,7 +139,7 @@ impl ReadAhead {
                 return;
             }
             let state = &mut *guard;
-            state.throttle.adjust(state.working, state.frontier.inode_bytes(), now);
+            state.throttle.adjust(state.working, state.frontier.take_inode_bytes(), now);
             if state.throttle.is_rereading() {
                 state.frontier.skip_stamped(self.since);
             }

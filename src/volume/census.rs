@@ -31,6 +31,8 @@ pub struct ColdReads {
     pub count: u64,
     /// What one takes when it is the only one in flight.
     pub seconds_each: f64,
+    /// The storage's cap, if our reads queued for it.
+    pub most_a_second: Option<f64>,
 }
 
 impl Census {

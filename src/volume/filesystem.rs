@@ -5,9 +5,26 @@ use std::path::Path;
 
 use rustix::fs::{StatVfsMountFlags, StatxFlags};
 
-use super::{Mount, Root, mounts, stamp};
+use super::{Disk, Mount, Root, mounts, stamp};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The major number of filesystems that have no one block device, such as NFS, tmpfs and btrfs.
+const NO_DEVICE: u32 = 0;
+
+/// FUSE servers that show a bucket as a tree, as they name themselves in a mount's type or source.
+const OBJECT_STORES: [&str; 10] = [
+    "blobfuse",
+    "blobfuse2",
+    "cosfs",
+    "gcsfuse",
+    "geesefs",
+    "goofys",
+    "mountpoint-s3",
+    "ossfs",
+    "rclone",
+    "s3fs",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filesystem {
     /// As the mount table has it: `ext4`, `nfs4`, `fuse.x`.
     pub kind: String,
@@ -15,12 +32,19 @@ pub struct Filesystem {
     pub whole_count: Option<u64>,
     /// It is local and mounted read-only, so it refuses every chown.
     pub read_only: bool,
+    /// Each listing is a request that is billed.
+    pub is_object_store: bool,
+    pub disk: Option<Disk>,
 }
 
 impl Filesystem {
     /// Whether the node's own kernel keeps it. Then every chown sets a ctime, by the node's clock.
     pub fn is_local(&self) -> bool {
         is_local(&self.kind)
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        matches!(&*self.kind, "tmpfs" | "ramfs")
     }
 
     /// Whether it reads its inodes from a block device into the node's cache, where a walker finds them.
@@ -34,6 +58,11 @@ fn is_local(kind: &str) -> bool {
         kind,
         "ext2" | "ext3" | "ext4" | "xfs" | "btrfs" | "zfs" | "f2fs" | "tmpfs" | "ramfs" | "overlay"
     )
+}
+
+fn is_object_store(mount: &Mount) -> bool {
+    let Some(subtype) = mount.fs_type.strip_prefix("fuse") else { return false };
+    [subtype.trim_start_matches('.'), &mount.source].iter().any(|name| OBJECT_STORES.contains(name))
 }
 
 impl Root {
@@ -53,7 +82,7 @@ impl Root {
         // Through /proc/PID/root a volume has no path or mount of ours, and in a chroot it may have no mount.
         let path = self.path().canonicalize().unwrap_or_default();
         let Some(mount) = holder(table, &path, stamp::mount_id(&stat)) else {
-            return Ok(Filesystem { kind: "unknown".into(), whole_count: None, read_only: false });
+            return Ok(Filesystem { kind: "unknown".into(), ..Filesystem::default() });
         };
         let whole = mount.device == (stat.stx_dev_major, stat.stx_dev_minor) && is_whole(table, mount, &path);
         let counts = is_local(&mount.fs_type).then(|| rustix::fs::fstatvfs(self.fd())).transpose()?;
@@ -65,6 +94,8 @@ impl Root {
             // A tmpfs with no inode limit reports none in use.
             whole_count: whole_count.filter(|&count| whole && count > 0),
             read_only: counts.is_some_and(|counts| counts.f_flag.contains(StatVfsMountFlags::RDONLY)),
+            is_object_store: is_object_store(mount),
+            disk: (mount.device.0 != NO_DEVICE).then_some(Disk(mount.device)),
         })
     }
 }
@@ -115,6 +146,20 @@ mod tests {
         7 1 0:7 / /covered rw - nfs4 f rw\n\
         8 1 8:4 / /twice rw - ext4 g rw\n\
         9 8 8:5 / /twice rw - xfs h rw\n";
+
+    #[test]
+    fn an_object_store_is_known_by_its_fuse_type_or_source() {
+        for (type_and_source, expected) in [
+            ("fuse.gcsfuse bucket", true),
+            ("fuse blobfuse2", true),
+            ("fuse mountpoint-s3", true),
+            ("fuse.juicefs JuiceFS:data", false),
+            ("tmpfs s3fs", false),
+        ] {
+            let table = mounts::parse(format!("1 1 0:9 / /v rw - {type_and_source} rw").as_bytes());
+            assert_eq!(is_object_store(&table[0]), expected, "{type_and_source}");
+        }
+    }
 
     #[test]
     fn only_the_top_of_an_unshared_filesystem_is_whole() {

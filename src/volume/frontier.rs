@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use rustix::io::Errno;
 
 use super::dir::{self, Batch, Entry};
-use super::inodes::InodeBlocks;
+use super::inodes::{Bytes, InodeBlocks};
 use super::listing::Listing;
 use super::queue::{Place, Queue, TASK_BYTES};
 use super::ranks::{Gap, Ranks};
@@ -104,9 +104,9 @@ impl Frontier {
         self.queue.waiting()
     }
 
-    /// The cache taken by the inodes that reading ahead has asked for so far.
-    pub fn inode_bytes(&self) -> u64 {
-        self.warmed.as_ref().map_or(0, InodeBlocks::bytes)
+    /// The cache taken by the inodes that reading ahead has asked for since the last call.
+    pub fn take_inode_bytes(&mut self) -> Bytes {
+        self.warmed.as_mut().map(InodeBlocks::take_bytes).unwrap_or_default()
     }
 
     pub fn is_full(&self) -> bool {

@@ -18,6 +18,8 @@ pub struct Mount {
     pub root: PathBuf,
     pub point: PathBuf,
     pub fs_type: String,
+    /// A device, an export, or whatever name a FUSE server gives itself.
+    pub source: String,
 }
 
 pub fn read() -> io::Result<Vec<Mount>> {
@@ -35,7 +37,8 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let (id, parent) = (text()?.parse().ok()?, text()?.parse().ok()?);
     let (major, minor) = text()?.split_once(':')?;
     let (root, point) = (unescape(fields.next()?), unescape(fields.next()?));
-    let fs_type = unescape(fields.skip_while(|&field| field != b"-").nth(1)?);
+    let mut fields = fields.skip_while(|&field| field != b"-").skip(1);
+    let (fs_type, source) = (unescape(fields.next()?), unescape(fields.next()?));
     Some(Mount {
         id,
         parent,
@@ -43,6 +46,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         root: root.into(),
         point: point.into(),
         fs_type: fs_type.to_string_lossy().into(),
+        source: source.to_string_lossy().into(),
     })
 }
 

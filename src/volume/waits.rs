@@ -9,6 +9,9 @@ use super::pace::Effort;
 /// Waits to a median. Fewer would let a few lucky reads pass for the storage's latency.
 const WINDOW: usize = 15;
 
+/// Waits that average this many times the quietest were spent in a queue.
+const QUEUED: f64 = 1.5;
+
 /// The medians of a series of waits, one for each [`WINDOW`] of them.
 #[derive(Debug, Default)]
 pub struct Medians(Vec<f64>);
@@ -33,6 +36,8 @@ fn median(values: &mut [f64]) -> Option<f64> {
 #[derive(Debug, Default)]
 pub struct Waits {
     count: u64,
+    /// The sum of all threads' waits.
+    waited: f64,
     /// Seconds for which the storage had something of ours to do.
     busy: f64,
     medians: Medians,
@@ -68,6 +73,7 @@ impl Waits {
             return None;
         }
         self.count += 1;
+        self.waited += effort.waiting;
         self.busy += effort.waiting / working as f64;
         if let Some(median) = self.medians.push(effort.waiting) {
             self.quietest = Some(self.quietest.map_or(median, |quietest| quietest.min(median)));
@@ -76,8 +82,12 @@ impl Waits {
     }
 
     pub fn cold_reads(&self) -> Option<ColdReads> {
-        let latency = self.quietest?;
-        Some(ColdReads { count: self.count, seconds_each: latency.max(self.busy / self.count as f64) })
+        let (latency, count) = (self.quietest?, self.count as f64);
+        Some(ColdReads {
+            count: self.count,
+            seconds_each: latency.max(self.busy / count),
+            most_a_second: (self.waited / count > QUEUED * latency).then(|| count / self.busy),
+        })
     }
 }
 
@@ -85,21 +95,25 @@ impl Waits {
 mod tests {
     use super::*;
 
-    /// Milliseconds for each read, after 30 reads alone at 1 ms and 3,000 at `crowded_ms` among 20 threads.
-    fn estimate(crowded_ms: f64) -> f64 {
+    /// Milliseconds for each read and thousands of them a second, after 30 reads alone at 1 ms and 3,000 at
+    /// `crowded_ms` among 20 threads.
+    fn estimate(crowded_ms: f64) -> (f64, Option<f64>) {
         let mut waits = Waits::default();
         for (reads, ms, threads) in [(30, 1.0, 1), (3000, crowded_ms, 20)] {
             for _ in 0..reads {
                 waits.record(Effort { running: 0.0, waiting: ms / 1e3, blocks: 8 }, threads);
             }
         }
-        (waits.cold_reads().unwrap().seconds_each * 1e4).round() / 10.0
+        let reads = waits.cold_reads().unwrap();
+        let tenths = |value: f64| (value * 10.0).round() / 10.0;
+        (tenths(reads.seconds_each * 1e3), reads.most_a_second.map(|cap| tenths(cap / 1e3)))
     }
 
     #[test]
     fn our_own_queue_is_not_latency_but_a_low_cap_is() {
-        assert_eq!(estimate(7.0), 1.0);
-        assert_eq!(estimate(40.0), 2.0);
+        assert_eq!(estimate(1.1), (1.0, None));
+        assert_eq!(estimate(7.0), (1.0, Some(2.8)));
+        assert_eq!(estimate(40.0), (2.0, Some(0.5)));
     }
 
     #[test]

@@ -50,6 +50,12 @@ spec:
             - --slow-threshold={{ .Values.agent.slowThreshold }}
             - --census-interval={{ .Values.agent.censusInterval }}
             - --census-budget={{ int .Values.agent.censusBudget }}
+            {{- range .Values.agent.excludeClasses }}
+            - --exclude-class={{ . }}
+            {{- end }}
+            {{- if .Values.agent.countObjectStores }}
+            - --count-object-stores=on
+            {{- end }}
             - --read-ahead={{ if .Values.agent.readAhead }}on{{ else }}off{{ end }}
             - --log-level={{ .Values.agent.logLevel }}
             - --log-source={{ $source }}

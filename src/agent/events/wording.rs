@@ -112,6 +112,7 @@ pub fn predicted(volume: &VolumeReport, pod: &PodReport) -> String {
         Some(Basis::Observed) => "at the rate of the last chown".into(),
         Some(Basis::Trail) => "at the rate that an earlier chown's trail shows".into(),
         Some(Basis::StorageClass) => "at this node's rate for the storage class".into(),
+        Some(Basis::Modelled) => "estimated from the tree's shape and the storage's latency".into(),
         Some(Basis::Assumed | Basis::Unknown) | None => {
             format!("at a rate assumed for {}, not measured", name(&volume.filesystem))
         }

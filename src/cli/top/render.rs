@@ -156,12 +156,13 @@ fn volumes(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
     }
     let row = |(volume, other_nodes): (&VolumeReport, usize)| {
         let bound = if volume.complete { "" } else { ">" };
+        let uncounted = if volume.excluded.is_some() { "excluded" } else { "-" };
         vec![
             volume.namespace.clone(),
             name(volume),
             volume.pods.first().map_or_else(|| "-".into(), |pod| pod.workload.to_string()),
             if other_nodes == 0 { volume.node.clone() } else { format!("{} +{other_nodes}", volume.node) },
-            volume.entries.map_or_else(|| "-".into(), |entries| format!("{bound}{}", count(entries))),
+            volume.entries.map_or_else(|| uncounted.into(), |entries| format!("{bound}{}", count(entries))),
             figure(volume.predicted_seconds),
             figure(volume.full_chown_seconds),
             volume.basis.map_or("-", |basis| basis.as_str()).into(),

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::lookups::Lookups;
 use super::resolve::Question;
-use super::{PodFacts, Stage, Update};
+use super::{CensusWish, PodFacts, Stage, Update};
 use crate::cluster::storage::{GroupRequest, pod_volumes};
 use crate::cluster::workload::Workload;
 use crate::kubelet::paths::PodUid;
@@ -58,7 +58,8 @@ impl Pods {
             self.lookups.open(uid.clone(), Question { namespace: namespace.clone(), owner, volumes }, now);
         }
         let created = pod.creation_timestamp().map(|time| time.0.into()).unwrap_or_default();
-        sink(Update::Pod(uid, PodFacts { namespace, name, created, request: GroupRequest::of(spec), stage }));
+        let (request, census) = (GroupRequest::of(spec), CensusWish::of(&pod.metadata));
+        sink(Update::Pod(uid, PodFacts { namespace, name, created, request, stage, census }));
     }
 
     fn delete(&mut self, uid: PodUid, sink: &impl Fn(Update)) {

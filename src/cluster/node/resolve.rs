@@ -5,7 +5,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, ReplicationController};
 use kube::{Api, Client};
 
-use super::{Binding, Claim, Resolution};
+use super::{Binding, CensusWish, Claim, Resolution};
 use crate::cluster::is_object_name;
 use crate::cluster::storage::{PodVolume, Source, Storage, is_copy};
 use crate::cluster::workload::Workload;
@@ -67,6 +67,7 @@ async fn bind(client: &Client, namespace: &str, volume: &PodVolume) -> kube::Res
                 claim: None,
                 storage: storage.clone(),
                 read_only,
+                census: None,
             }));
         }
         Source::Claim(name) | Source::EphemeralClaim(name) => name,
@@ -83,11 +84,13 @@ async fn bind(client: &Client, namespace: &str, volume: &PodVolume) -> kube::Res
         return Ok(None);
     };
     let pv = Api::<PersistentVolume>::all(client.clone()).get_opt(&pv_name).await?;
+    let census = CensusWish::of(&claim.metadata).or_else(|| CensusWish::of(&pv.as_ref()?.metadata));
     Ok(pv.and_then(|pv| pv.spec).map(|spec| Binding {
         volume: pv_name,
         claim: Some(Claim { name: name.clone(), uid: claim.metadata.uid.unwrap_or_default(), disposable }),
         storage: Storage::of(&spec),
         read_only,
+        census,
     }))
 }
 

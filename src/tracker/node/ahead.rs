@@ -41,7 +41,9 @@ impl Tracker {
         let can_be_led = volume.filesystem.as_ref().is_some_and(|it| it.is_on_blocks() && !it.read_only);
         // With no total there is no progress until the count ends. On a fast disk that is worth more than a lead.
         let is_worth_it = volume.whole_count().is_some() || !attempt.reading.has_found_a_fast_disk();
-        attempt.id == walk && is_walking && blocks_start && can_be_led && is_worth_it && !self.is_leaving(key)
+        let is_allowed =
+            || !self.is_leaving(key) && !mount.volume.as_ref().is_some_and(|id| self.is_excluded(id));
+        attempt.id == walk && is_walking && blocks_start && can_be_led && is_worth_it && is_allowed()
     }
 
     /// How many more readers the node can take.

@@ -35,7 +35,12 @@ impl Tracker {
         self.plan_turn(key, now);
     }
 
-    fn sighted(&mut self, key: &SetupKey, Found { sighting, filesystem }: Found, now: Steady) {
+    fn sighted(
+        &mut self,
+        key: &SetupKey,
+        Found { sighting, filesystem, mean_read_seconds }: Found,
+        now: Steady,
+    ) {
         let Some(mount) = self.mounts.get_mut(key) else { return };
         if let Some(filesystem) = &filesystem {
             mount.timekeeper =
@@ -61,6 +66,7 @@ impl Tracker {
         if let Some(volume) = self.mounts[key].volume.as_ref().and_then(|id| self.volumes.get_mut(id)) {
             volume.root = Some((sighting.root, sighting.during));
             volume.filesystem = filesystem.or(volume.filesystem.take());
+            volume.mean_read_seconds = volume.mean_read_seconds.or(mean_read_seconds);
         }
         self.settle(key, now);
     }

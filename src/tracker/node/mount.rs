@@ -29,6 +29,8 @@ pub struct Probe {
     pub look: Look,
     /// Also ask for the filesystem's type, and its count of inodes if that is the volume's.
     pub filesystem: bool,
+    /// With the filesystem, also ask how fast its disk reads.
+    pub disk: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -130,6 +132,7 @@ impl Tracker {
         };
         let lacks_filesystem = mount.volume.as_ref().is_some_and(|id| self.volumes[id].filesystem.is_none());
         let filesystem = at_rest || lacks_filesystem || mount.timekeeper.is_none();
+        let disk = mount.volume.as_ref().is_some_and(|id| self.volumes[id].mean_read_seconds.is_none());
         let signature = self.signature(key, mount.latest(), now);
         let root_may_settle_it = self.root_may_settle_it(key, mount);
         let mount = self.mounts.get_mut(key)?;
@@ -141,7 +144,7 @@ impl Tracker {
             look.tail.take_if(|tail| matches!(tail, Read::Anew));
             look.posts = None;
         }
-        Some(Probe { path, walk: attempt.id, look, filesystem })
+        Some(Probe { path, walk: attempt.id, look, filesystem, disk })
     }
 
     /// Whether a first look at the root and the kubelet's files may show that there is nothing to list or watch.

@@ -39,11 +39,12 @@ pub enum Need<'a> {
 }
 
 impl Tracker {
-    /// For the volumes that can be worked on now: not hung, and mounted by a pod that is staying.
+    /// For the volumes that can be worked on now: not hung or excluded, and mounted by a pod that is staying.
     pub fn requests(&self, now: Steady) -> Vec<Request<'_>> {
         let (mut requests, mut room) = (Vec::new(), self.room_for_readers());
         for (id, volume, mounts) in self.by_volume() {
-            if volume.filesystem.is_none() || mounts.iter().any(|(_, mount)| mount.health == Health::Hung) {
+            let is_hung = mounts.iter().any(|(_, mount)| mount.health == Health::Hung);
+            if volume.filesystem.is_none() || is_hung || self.exclusion(volume, &mounts).is_some() {
                 continue;
             }
             if let Some(request) = self.read_ahead_of(id, volume, &mounts).filter(|_| room > 0) {

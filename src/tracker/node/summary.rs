@@ -1,10 +1,10 @@
 //! The tracker's state as a report.
 
-use super::mount::{Mount, Place};
+use super::mount::Mount;
 use super::volume::Volume;
 use super::{Health, Occasion, ReadingStage, Tracker, VolumeId};
 use crate::cluster::node::Stage;
-use crate::forecast::{Basis, Forecast};
+use crate::forecast::Forecast;
 use crate::kubelet::ownership::ChangePolicy;
 use crate::kubelet::paths::SetupKey;
 use crate::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
@@ -34,11 +34,7 @@ impl Tracker {
         let Some((id, namespace, binding)) = self.identify(key) else { return (None, None) };
         let unseen = Volume::new(namespace.into(), binding.clone());
         let volume = self.volumes.get(&id).unwrap_or(&unseen);
-        let mounts: Vec<_> = self
-            .mounts
-            .iter()
-            .filter(|(_, mount)| mount.volume.as_ref() == Some(&id) && mount.place != Place::Gone)
-            .collect();
+        let mounts = self.mounts_of(&id);
         let pod = self.pod_report(key, volume, true, self.forecast(volume));
         (Some(self.volume_report(&id, volume, &mounts, now)), pod)
     }
@@ -56,11 +52,13 @@ impl Tracker {
     ) -> VolumeReport {
         let settled = mounts.iter().all(|(_, mount)| mount.is_settled());
         let chowned = mounts.iter().any(|(key, _)| self.chown_to(key).is_some_and(|group| group.is_ok()));
+        let excluded = self.exclusion(volume, mounts);
         // Until the landmarks have been read, a guess would stand where the trail may have the answer.
         let judged = volume.sampled.is_some()
             || volume.profile.last_chown.is_some()
             || self.conduct(volume).is_no_walk()
-            || !chowned;
+            || !chowned
+            || (excluded.is_some() && settled);
         let forecast = self.forecast(volume).filter(|_| judged);
         let mut pods: Vec<_> = mounts
             .iter()
@@ -112,6 +110,7 @@ impl Tracker {
             chown_refused: volume.profile.refusal.is_some(),
             refusal: volume.profile.refusal,
             hung: health == Health::Hung,
+            excluded,
             chowns,
             pods,
         }
@@ -173,7 +172,9 @@ impl Tracker {
         let total = volume.count().filter(|(.., complete)| *complete);
         let by_reader = total.and_then(|(entries, ..)| attempt.reading.progress(entries, now));
         // A reader keeps step with the walker, so its count is late by design and not for slow storage.
-        let is_being_counted = volume.census.is_none() && attempt.reading.stage == ReadingStage::Idle;
+        let is_being_counted = volume.census.is_none()
+            && attempt.reading.stage == ReadingStage::Idle
+            && !mount.volume.as_ref().is_some_and(|id| self.is_excluded(id));
         // Landmarks that are there before the reader's own may be of the volume as it once was.
         let progress = match attempt.reading.stage {
             ReadingStage::Working => by_reader.or_else(|| chown.progress(&signature, now)),
@@ -183,7 +184,7 @@ impl Tracker {
             return None;
         }
         let (pod, repeat) = (self.pods.get(&key.pod), attempt.occasion == Occasion::Repeat);
-        let measured = self.forecast(volume).filter(|forecast| forecast.basis != Basis::Assumed);
+        let measured = self.forecast(volume).filter(|forecast| forecast.basis.is_timed());
         let expected = match progress {
             Some(progress) => elapsed + progress.remaining_seconds,
             None if is_being_counted && elapsed > SLOW_CENSUS && !self.is_leaving(key) => {

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod durations;
+mod exclusions;
 mod forecasts;
 mod soak;
 

@@ -7,7 +7,7 @@ use super::Tracker;
 use super::attempt::{Attempt, Occasion, Outset};
 use super::mount::{Mount, Place};
 use crate::cluster::node::Binding;
-use crate::forecast::{self, Basis, Cache, Rate};
+use crate::forecast::{self, Basis, Cache, Company, Model, Rate};
 use crate::kubelet::ownership::ChangePolicy;
 use crate::kubelet::paths::{PodUid, SetupKey};
 use crate::report::{DriftSample, Evidence, LastChown};
@@ -16,7 +16,7 @@ use crate::tracker::attribution::{self, Walker};
 use crate::tracker::profile::{Conduct, Profile};
 use crate::tracker::walk::{Ended, Ending, Finding};
 use crate::volume::trail::{Origin, PodTimes, Sample};
-use crate::volume::{Census, Filesystem, Method, Stamp};
+use crate::volume::{Census, ColdReads, Filesystem, Method, Stamp};
 
 /// A volume has hard links if a traversal finds this many more names than there are inodes, and this share more.
 /// Fewer may only have been deleted while it ran.
@@ -54,6 +54,10 @@ pub(super) struct Volume {
     pub root: Option<(Stamp, Window)>,
     /// The last traversal, and when it began.
     pub census: Option<(Arc<Census>, Steady)>,
+    /// Of the traversal that found the most to be cold. Later ones mostly find the cache.
+    cold_reads: Option<ColdReads>,
+    /// Its disk's, from before the agent's own reads could queue there.
+    pub mean_read_seconds: Option<f64>,
     /// The inodes in use at the last traversal, if that found far more names.
     linked_inodes: Option<u64>,
     pub unrated: Option<Unrated>,
@@ -74,6 +78,8 @@ impl Volume {
             filesystem: None,
             root: None,
             census: None,
+            cold_reads: None,
+            mean_read_seconds: None,
             linked_inodes: None,
             unrated: None,
             unproven: None,
@@ -93,6 +99,21 @@ impl Volume {
         let census = self.census.as_ref().map(|(census, _)| census);
         let traversed = census.and_then(|census| Some((census.count()?, census.method, census.complete)));
         self.whole_count().map(|entries| (entries, Method::Statfs, true)).or(traversed)
+    }
+
+    /// Whether a set-up has called for a chown, and shown none.
+    pub fn has_had_a_silent_set_up(&self) -> bool {
+        self.unproven.is_some()
+    }
+
+    fn model(&self) -> Option<Model<'_>> {
+        let census = self.census.as_ref().map(|(census, _)| &**census);
+        Some(Model {
+            filesystem: self.filesystem.as_ref()?,
+            census,
+            cold_reads: self.cold_reads,
+            mean_read_seconds: self.mean_read_seconds,
+        })
     }
 
     /// Decides whether a set-up was too short for any walk to hide in, if there is a count of that time.
@@ -119,6 +140,11 @@ impl Tracker {
             }
         }
         grouped.into_iter().map(|(id, mounts)| (id, &self.volumes[id], mounts))
+    }
+
+    pub(super) fn mounts_of(&self, id: &VolumeId) -> Vec<(&SetupKey, &Mount)> {
+        let is_of_it = |mount: &Mount| mount.volume.as_ref() == Some(id) && mount.place != Place::Gone;
+        self.mounts.iter().filter(|(_, mount)| is_of_it(mount)).collect()
     }
 
     /// The volume that a pod's set-up is of, once the API has told.
@@ -207,6 +233,7 @@ impl Tracker {
     }
 
     fn walked(&mut self, id: &VolumeId, attempt: &Attempt, ended: &Ended, now: Steady) {
+        let is_excluded = self.is_excluded(id);
         let Some(volume) = self.volumes.get_mut(id) else { return };
         self.walked_drivers.insert(volume.binding.storage.driver.clone());
         volume.profile.note_walk(ended);
@@ -220,6 +247,11 @@ impl Tracker {
         }
         if ended.ending != Ending::Aborted && ended.evidence != Evidence::UpperBound {
             let (seconds, counted_after) = (ended.seconds - ended.stalled, attempt.census_wanted_after());
+            if is_excluded {
+                // No census will come.
+                let rate = volume.count().and_then(|(entries, ..)| Rate::observed(entries, seconds, cache));
+                return rate.into_iter().for_each(|rate| self.adopt(id, rate));
+            }
             volume.unrated = Some(Unrated { seconds, cache, counted_after });
             return self.rate_chown(id);
         }
@@ -241,6 +273,7 @@ impl Tracker {
             let fewest = inodes.min(volume.linked_inodes.unwrap_or(inodes));
             census.entries > fewest + (fewest as f64 * LINKED_SHARE) as u64 + LINKED_NAMES
         });
+        volume.cold_reads = volume.cold_reads.into_iter().chain(census.cold_reads).max_by_key(|it| it.count);
         volume.changed = volume.changed.max(began);
         volume.census = Some((Arc::new(census), began));
         volume.prove_absence(now);
@@ -304,10 +337,17 @@ impl Tracker {
         }
     }
 
-    /// The volume's own rate, else its class's on this node, else an assumption.
+    /// The volume's own rate, else its class's on this node, else the model's. On a disk the shape of a tree
+    /// changes its rate tenfold, so there a model of what a census has met comes before the class.
     pub(super) fn rate(&self, volume: &Volume) -> Option<Rate> {
         let of_class = || self.classes.get(volume.binding.storage.class.as_ref()?)?.median();
-        let rate = volume.profile.rate.or_else(of_class).or(volume.filesystem.as_ref().map(Rate::assumed));
+        let company = if self.settings.reads_ahead { Company::Reader } else { Company::Alone };
+        let modelled = |model: Model| model.rate(company);
+        let of_disk = || volume.model().filter(|it| it.filesystem.is_on_blocks() && it.cold_reads.is_some());
+        let rate = (volume.profile.rate)
+            .or_else(|| of_disk().map(modelled))
+            .or_else(of_class)
+            .or_else(|| volume.model().map(modelled));
         // A chown that has just been timed is about to give a better one.
         rate.filter(|rate| rate.basis() == Basis::Observed || volume.unrated.is_none())
     }

@@ -8,6 +8,7 @@ pub use run::Run;
 
 use std::time::Duration;
 
+use crate::cluster::node::CensusWish;
 use crate::kubelet::log::Step;
 use crate::kubelet::ownership::ChangePolicy;
 use crate::kubelet::refusal::Refusal;
@@ -125,6 +126,11 @@ pub struct Setting {
     pub shared: bool,
     /// What `statfs` counts.
     pub inodes: Option<u64>,
+    pub is_object_store: bool,
+    /// The claim's annotation.
+    pub census: Option<CensusWish>,
+    /// The claim's class is `slow`.
+    pub excluded_classes: Vec<String>,
     pub driver: Driver,
     /// How long the driver takes to publish.
     pub publish: f64,

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::pinned::Pinned;
 use crate::volume::crew::UNPOISONED;
+use crate::volume::inodes::Bytes;
 
 #[derive(Debug)]
 pub struct Ceiling {
@@ -34,6 +35,15 @@ impl Ceiling {
         Arc::new(Self { reads, taken: Mutex::default(), pinned: Mutex::new(Pinned::new(cache_bytes)) })
     }
 
+    /// Takes back the memory of directories that the kernel has dropped, as it does at an unmount. Call it before
+    /// any traversal, whose own cache would hide that. `kernel_bytes` is all that the kernel's objects cost us.
+    pub fn reckon(&self, kernel_bytes: impl FnOnce() -> Option<u64>) {
+        let mut pinned = self.pinned.lock().expect(UNPOISONED);
+        if let Some(bytes) = pinned.holds_directories().then(kernel_bytes).flatten() {
+            pinned.bound_directories(bytes);
+        }
+    }
+
     pub(super) fn lease(self: &Arc<Self>) -> Lease {
         Lease { ceiling: self.clone(), held: 0, is_claiming: false }
     }
@@ -41,7 +51,7 @@ impl Ceiling {
 
 impl Lease {
     /// Records inodes that we have brought into the cache, and says whether there is room for more.
-    pub fn pin(&self, bytes: u64, now: Instant) -> bool {
+    pub fn pin(&self, bytes: Bytes, now: Instant) -> bool {
         self.ceiling.pinned.lock().expect(UNPOISONED).charge(bytes, now)
     }
 

@@ -24,8 +24,11 @@ struct Limits {
     hold: u32,
 }
 
-/// 32 reads keep a walker fed at 5 ms each. A short queue makes sure that a capped disk is never idle.
-const EAGER: Limits = Limits { most: 32, room: 2.0, queue: 3.0, hold: 0 };
+/// In flight for one walker. They keep it fed at 5 ms each.
+pub const MOST_READS_AHEAD: usize = 32;
+
+/// A short queue makes sure that a capped disk is never idle.
+const EAGER: Limits = Limits { most: MOST_READS_AHEAD, room: 2.0, queue: 3.0, hold: 0 };
 
 /// A rise may cost the pod a median or two of slower reads. The hold keeps those out of its 99th percentile.
 const GENTLE: Limits = Limits { most: 4, room: 1.1, queue: 1.25, hold: 300 };

@@ -11,6 +11,7 @@ use super::marks::{Counts, Mark, Marks, Sign};
 use crate::volume::ColdReads;
 use crate::volume::crew::{Report, Throttle};
 use crate::volume::frontier::Frontier;
+use crate::volume::inodes::Bytes;
 use crate::volume::queue::Place;
 
 /// The distance, in reads from the disk. It doubles whenever the walker uses it all up while we wait.
@@ -18,8 +19,9 @@ use crate::volume::queue::Place;
 const SHORTEST: u64 = 128;
 const LONGEST: u64 = 2048;
 
-/// A follower goes on this long after it has run into the walker.
+/// A follower goes on this long after it has run into the walker. Each time costs it a directory's memory.
 const FOLLOW_EVERY: Duration = Duration::from_millis(50);
+const FOLLOW_EVERY_WITHOUT_MEMORY: Duration = Duration::from_millis(500);
 
 /// A mark that was stamped this long before we made it shows that we are catching up.
 pub const BEHIND: Duration = Duration::from_millis(200);
@@ -38,8 +40,8 @@ pub struct Pilot {
     lease: Lease,
     /// What the lease allows.
     allowed: usize,
-    /// What has been accounted for of the frontier's bytes of inodes.
-    inode_bytes: u64,
+    /// What a follower has read before the walker, since the last look.
+    overtaken: Bytes,
     has_memory: bool,
     counts: Counts,
     distance: u64,
@@ -63,7 +65,7 @@ impl Pilot {
             judge: Judge::new(),
             lease,
             allowed: 0,
-            inode_bytes: 0,
+            overtaken: Bytes::default(),
             has_memory: true,
             counts: Counts::default(),
             distance: SHORTEST,
@@ -115,12 +117,13 @@ impl Pilot {
     }
 
     /// Follows a look at the walker, with `working` reads in flight.
-    pub fn adjust(&mut self, working: usize, inode_bytes: u64, now: Instant) {
-        let added = inode_bytes - std::mem::replace(&mut self.inode_bytes, inode_bytes);
+    pub fn adjust(&mut self, working: usize, added: Bytes, now: Instant) {
         // What was in the cache already is charged to someone else.
         let is_ours = self.stance() == Stance::Lead && self.cached_run < CACHED_RUN;
-        self.has_memory = self.lease.pin(if is_ours { added } else { 0 }, now);
-        if self.paused.is_some_and(|since| now - since >= FOLLOW_EVERY) {
+        let overtaken = std::mem::take(&mut self.overtaken);
+        self.has_memory = self.lease.pin(if is_ours { added } else { overtaken }, now);
+        let pause = if self.has_memory { FOLLOW_EVERY } else { FOLLOW_EVERY_WITHOUT_MEMORY };
+        if self.paused.is_some_and(|since| now - since >= pause) {
             self.paused = None;
         }
         if self.stance() == Stance::Follow {
@@ -181,7 +184,10 @@ impl Throttle for Pilot {
             self.counts.cold_in_line += u64::from(matches!(report.place, Place::First(_)));
             match stance {
                 Stance::Lead => self.depth.record(seconds),
-                Stance::Follow => self.paused = Some(Instant::now()),
+                Stance::Follow => {
+                    self.paused = Some(Instant::now());
+                    self.overtaken += Bytes::DIRECTORY;
+                }
             }
         }
         if let Some(landmark) = frontier.take_mark() {

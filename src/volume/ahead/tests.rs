@@ -127,7 +127,7 @@ fn once_its_memory_is_spent_it_reads_nothing_more_in_front() {
     let threads_after_a_cold_read = |cache_bytes| {
         let now = Instant::now();
         let mut pilot = Pilot::new(Manner::Eager, Ceiling::new(8, cache_bytes).lease(), now);
-        pilot.adjust(0, 5000, now);
+        pilot.adjust(0, Bytes { directories: 0, others: 5000 }, now);
         let report = Report { effort: None, cold: Some(0.001), place: Place::Top };
         pilot.record(report, &mut Frontier::new(Purpose::ReadAhead));
         pilot.threads()

@@ -17,6 +17,9 @@ use crate::command::pass_descriptor;
 use crate::namespace::{MountNamespace, outside};
 use crate::{Run, tools, wait_for};
 
+/// The journal grows with the disk, and on a tiny one the kubelet waits for that and not for reads.
+const LEAST_BYTES: u64 = 16 << 30;
+
 /// What a cloud provider sells.
 #[derive(Clone, Copy, Debug)]
 pub struct Speed {
@@ -47,7 +50,7 @@ impl CloudDisk {
         folder: &Path,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Self> {
-        let fast = crate::Disk::mount(filesystem, entries, folder)?;
+        let fast = crate::Disk::mount_at_least(LEAST_BYTES, filesystem, entries, folder)?;
         fill(fast.path())?;
         let path = fast.path().to_owned();
         let image = File::options().read(true).write(true).open(folder.join("image"))?;

@@ -26,6 +26,7 @@ fn resolution(kind: &str, volumes: &[&str]) -> Resolution {
         claim: None,
         storage: storage.clone(),
         read_only: false,
+        census: None,
     };
     Resolution {
         workload: workload(kind),

@@ -35,7 +35,7 @@ fn read_ahead(world: &World, from: f64, to: f64, latency: f64) -> Run {
             rank,
             is_exact: true,
             stamped: at(now),
-            cold_reads: Some(ColdReads { count: rank, seconds_each: latency }),
+            cold_reads: Some(ColdReads { count: rank, seconds_each: latency, most_a_second: None }),
         };
         let news = News::Working(Some(position), Offset(0.0));
         run.until(now).tracker.observe(Observation::ReadAhead(key.clone(), target.walk, news), at(now));

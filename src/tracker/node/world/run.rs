@@ -65,6 +65,8 @@ fn tracker(setting: &Setting) -> Tracker {
         rest: 60.0,
         has_api: true,
         reads_ahead: setting.reads_ahead,
+        excluded_classes: setting.excluded_classes.clone(),
+        ..Settings::default()
     })
 }
 
@@ -214,6 +216,7 @@ impl Run {
             created: at(0.0),
             request,
             stage: Stage::Pending,
+            census: None,
         };
         let storage = Storage {
             driver: "nfs.example".into(),
@@ -227,7 +230,13 @@ impl Run {
             shared: self.setting.shared,
         };
         let claim = Some(Claim { name: "data".into(), uid: "claim".into(), disposable: false });
-        let bindings = vec![Binding { volume: "pv".into(), claim, storage, read_only: false }];
+        let bindings = vec![Binding {
+            volume: "pv".into(),
+            claim,
+            storage,
+            read_only: false,
+            census: self.setting.census,
+        }];
         let workload = Workload { kind: "StatefulSet".into(), name: "db".into() };
         let resolution = Resolution { workload, bindings, kubelet_minor: None };
         for update in [Update::Pod(name.into(), facts), Update::Resolved(name.into(), resolution)] {

@@ -40,7 +40,8 @@ fn a_new_agent_forecasts_from_the_trail_and_repeats_nothing() -> Result<()> {
     assert!((scan["full_chown_seconds"].as_f64().unwrap() / predicted - 1.0).abs() < 0.02, "{scan}");
 
     let volume = wiped.next_start(agent, "chown")?;
-    assert_eq!([&volume["basis"], &volume["last_chown"]], [&json!("assumed"), &json!(null)]);
+    assert!(volume["basis"] == "modelled" || volume["basis"] == "assumed", "{volume}");
+    assert_eq!(volume["last_chown"], json!(null));
     // Only a disk of the node's own is known to stamp every chown.
     assert_eq!(delegated.next_start(agent, "chown")?["confirmed"], false);
     delegated.report(agent, "proof", |it| {

@@ -4,6 +4,7 @@
 mod advice;
 mod ahead;
 mod endings;
+mod exclusions;
 mod harm;
 mod outages;
 mod scene;

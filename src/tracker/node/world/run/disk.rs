@@ -166,8 +166,10 @@ impl Disk {
             filesystem: Some(Filesystem {
                 kind: kind.into(),
                 whole_count: self.setting.inodes,
-                read_only: false,
+                is_object_store: self.setting.is_object_store,
+                ..Filesystem::default()
             }),
+            mean_read_seconds: None,
         }
     }
 }

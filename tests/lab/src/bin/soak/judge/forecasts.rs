@@ -11,7 +11,7 @@ use crate::storage::RESET_MODE;
 use crate::truth::Walk;
 
 const CONTAINED_PERCENT: usize = 90;
-/// The high bound over the low one, for every basis but `assumed`. The fraction allows for rounding.
+/// The high bound over the low one, for the rate of a real chown. The fraction allows for rounding.
 const WIDEST_MEASURED: f64 = 4.001;
 /// The readings this near to an event show what the agent believed when it raised it.
 const AROUND_EVENT: f64 = 1.0;
@@ -122,7 +122,7 @@ fn judge_widths(history: &History, verdict: &mut Verdict) {
         let Some((basis, (low, high))) = volume.basis.as_deref().zip(bounds(volume)) else { continue };
         let ratio = high / low;
         widest.entry(basis).and_modify(|widest| *widest = ratio.max(*widest)).or_insert(ratio);
-        if basis != "assumed" {
+        if !matches!(basis, "modelled" | "assumed") {
             measured += 1;
             if ratio > WIDEST_MEASURED {
                 verdict.blame(
