@@ -5,12 +5,13 @@ LAB_BIN := tests/lab/target/debug
 BENCHES ?= $(sort $(basename $(notdir $(wildcard tests/lab/src/bin/bench_*))))
 KUBELETS ?= 1.25.3 1.29.4 1.32.3 1.34.3
 RELEASE := CHOWNWATCH_BIN=target/release/chownwatch
+IN_GUEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(CURDIR)/$(LAB_BIN)/lab guest"
 
 # The lab needs root, and building does not.
 KEPT := PATH="$$PATH" CARGO_HOME="$${CARGO_HOME:-$$HOME/.cargo}" RUSTUP_HOME="$${RUSTUP_HOME:-$$HOME/.rustup}"
-AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=KUBE_BIN,LAB_CACHE,LAB_KUBELET env $(KEPT))
+AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=KUBE_BIN,LAB_ACCEL,LAB_CACHE,LAB_KUBELET env $(KEPT))
 
-.PHONY: help build release lab test test-versions test-install demo image bench accuracy soak lint manifests
+.PHONY: help build release lab test test-versions test-guest test-install demo image bench accuracy soak lint manifests
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -32,6 +33,10 @@ test-versions: build ## Run the main scenario on each of KUBELETS
 	set -e; for version in $(KUBELETS); do \
 	    $(AS_ROOT) LAB_KUBELET=$$version cargo test --locked $(LAB) --test install plain_manifests; \
 	done
+
+test-guest: release lab ## Test on real NFS and SMB, and under cgroup v2, in qemu. ONLY=name picks tests
+	$(AS_ROOT) $(RELEASE) $(IN_GUEST) cargo test --locked $(LAB) --test guest -- \
+	    --ignored --nocapture --test-threads=1 $(ONLY)
 
 test-install: ## Check `cargo install` from git and from a packaged crate
 	tests/install.sh

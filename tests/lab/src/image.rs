@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Resource, getrlimit};
 
-use crate::{Run, Scratch, chownwatch_bin, private_mounts, repository, tools};
+use crate::{Run, Scratch, chownwatch_bin, guest, private_mounts, repository, tools};
 
 const STAND_IN: &str = "localhost/stand-in";
 
@@ -26,6 +26,9 @@ pub fn name() -> Result<String> {
 
 /// An archive of the image around the binary under test. It is kept until that or the `Dockerfile` changes.
 pub fn with_binary_under_test() -> Result<PathBuf> {
+    if guest::is_inside() {
+        return Ok(guest::image());
+    }
     let binary = chownwatch_bin();
     let (archive, stamp) = (binary.with_extension("image.tar"), binary.with_extension("image.stamp"));
     let lock = File::options().create(true).append(true).open(&stamp)?;

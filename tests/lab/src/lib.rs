@@ -30,12 +30,13 @@
 //! | Volumes and pods | [`Node::driver`], [`Volume`], [`Pod`] |
 //! | Storage | [`Node::dir`], [`Node::slow_fs`], [`Node::disk`]; with no node, [`private_mounts`], [`SlowFs`], [`Disk`], [`CloudDisk`] |
 //! | The agent | [`Node::agent`] runs it as a process, and [`Node::deploy_agent`] as the DaemonSet |
+//! | Real NFS and SMB, and cgroup v2 alone | [`guest`], and the tests in `tests/guest/` |
 //! | Inputs and measurements | [`tree`], [`Metrics`], [`Node::prometheus`], [`timing`] |
 //!
 //! The node shares the host's files, except `/run`, `/var/lib` and `/var/log`. A mount made on the node is
 //! seen only there: by its commands, and inside [`Node::enter`].
 //!
-//! It has run on Debian 12 and 13 with hybrid cgroups. The code for a host with cgroup v2 alone has not.
+//! It has run on Debian 12 and 13 with hybrid cgroups, and in the guest with cgroup v2 alone.
 //!
 //! Everything that needs cleaning up belongs to a helper process that waits for a pipe from this process to
 //! close, so a panic, Ctrl-C or SIGKILL cleans up as a return does. The helpers are subcommands of the `lab`
@@ -46,6 +47,7 @@
 //! | `CHOWNWATCH_BIN` | The binary under test; by default `target/debug/chownwatch` |
 //! | `KUBE_BIN` | A folder with the kubelet, kubectl and the control plane, instead of a download |
 //! | `LAB_KUBELET` | The default kubelet version, such as `1.29.4` |
+//! | `LAB_ACCEL` | qemu's accelerator for the guest; by default `tcg`, which is software emulation |
 //! | `LAB_CACHE` | Where downloads and images are kept; by default `~/.cache/chownwatch-lab` |
 
 mod agent;
@@ -53,6 +55,7 @@ mod cloud_disk;
 mod command;
 mod disk;
 mod driver;
+pub mod guest;
 pub mod http;
 pub mod image;
 mod metrics;

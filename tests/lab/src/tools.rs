@@ -10,8 +10,8 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 
-use crate::Run;
 use crate::namespace::outside;
+use crate::{Run, guest};
 
 /// The version of the control plane, and of the kubelet unless a test picks another.
 pub const KUBERNETES: &str = "1.34.3";
@@ -49,6 +49,9 @@ pub fn kubernetes(version: &str) -> Result<PathBuf> {
 
 /// The root that the distribution's packages are unpacked into.
 pub fn packages() -> Result<PathBuf> {
+    if guest::is_inside() {
+        return Ok("/".into());
+    }
     Ok(fetch(&["debian"])?.parent().context("fetch printed no folder")?.into())
 }
 

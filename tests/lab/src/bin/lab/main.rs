@@ -30,6 +30,12 @@ enum Command {
     Demo,
     /// Build the whole Dockerfile with no registry, into an archive in the format of `docker save`
     Image { archive: PathBuf },
+    /// Run a program in a virtual machine that has NFS, SMB and cgroup v2 alone
+    Guest {
+        program: PathBuf,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     #[command(hide = true)]
     Hold(session::Up),
     #[command(hide = true)]
@@ -50,6 +56,7 @@ fn main() -> Result<()> {
         Command::Down => session::down(),
         Command::Demo => demo::run(),
         Command::Image { archive } => lab::image::build(None, &archive),
+        Command::Guest { program, arguments } => std::process::exit(lab::guest::run(&program, &arguments)?),
         Command::Hold(options) => session::hold(options),
         Command::Supervise { init } => supervise::run(&init),
         Command::Csi(plugin) => plugin.serve(),

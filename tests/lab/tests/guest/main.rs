@@ -1,0 +1,10 @@
+//! What needs the guest's kernel: real NFS and SMB, and cgroup v2 alone. `make test-guest` runs these one at
+//! a time. Emulation makes seconds meaningless, so they assert on counts, and print their figures.
+
+mod cost;
+mod read_ahead;
+mod requests;
+mod scan;
+mod scene;
+mod share;
+mod witnesses;
