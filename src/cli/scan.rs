@@ -89,6 +89,8 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
         root.filesystem().with_context(|| format!("cannot find its filesystem in {}", mounts::TABLE))?;
     // Before the census, whose own queue would count.
     let mean_read_seconds = filesystem.disk.and_then(Disk::mean_read_seconds);
+    // A network client still has this cached now, and may not after the traversal.
+    let ownership = root.stamp(Path::new(""))?.ownership;
     let (census, drift) = match (args.fs_group, filesystem.whole_count) {
         (Some(fs_group), _) => drift::measure(root, fs_group, control)?.map(|(it, drift)| (it, Some(drift))),
         (None, Some(count)) if !args.exact => Some((Census::from_statfs(count), None)),
@@ -100,7 +102,9 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
     }
 
     let traversed = census.method == Method::Traversal;
-    let trail = traversed.then(|| trail::recover_at(&args.path, root, &census, args.fs_group, control));
+    // On SMB, looking for a trail that is not there would cost three requests for each stamp.
+    let may_have_trail = traversed && !filesystem.may_ignore_chown();
+    let trail = may_have_trail.then(|| trail::recover_at(&args.path, root, &census, args.fs_group, control));
     let rate = trail.flatten().as_ref().and_then(Rate::from_trail);
     let model = Model {
         filesystem: &filesystem,
@@ -110,7 +114,6 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
     };
     let forecast = rate.unwrap_or_else(|| model.rate(Company::Alone)).forecast(census.entries);
 
-    let ownership = root.stamp(Path::new(""))?.ownership;
     let mismatches = args.fs_group.map(|fs_group| ownership.root_mismatches(fs_group));
     let mut unreadable = census.unreadable;
     let (drifted_entries, unwritable_entries) = drift.as_ref().map(|it| (it.drifted, it.unwritable)).unzip();

@@ -210,7 +210,7 @@ impl Walk {
 fn is_worth_seeking(witnesses: &Witnesses, signature: &Signature, now: Steady) -> bool {
     // A repeat that began long ago is most likely long over.
     let is_due = signature.closing == Closing::Awaited || !is_overdue(signature, now);
-    let may_be_missed = signature.ground.timekeeper == Timekeeper::Storage && is_due;
+    let may_be_missed = signature.ground.timekeeper != Timekeeper::Node && is_due;
     let is_late = witnesses.has_read_lead() && witnesses.followed_for(now) > BLIND_SECONDS;
     signature.closed().is_none() && (witnesses.have_a_sign() || (may_be_missed && is_late))
 }

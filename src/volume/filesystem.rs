@@ -51,6 +51,12 @@ impl Filesystem {
     pub fn is_on_blocks(&self) -> bool {
         matches!(&*self.kind, "ext2" | "ext3" | "ext4" | "xfs" | "btrfs")
     }
+
+    /// Whether a chown can succeed and change nothing. SMB, as it is usually mounted, shows the mount's group
+    /// and modes on every entry, and the client does not even tell the server.
+    pub fn may_ignore_chown(&self) -> bool {
+        matches!(&*self.kind, "cifs" | "smb3")
+    }
 }
 
 fn is_local(kind: &str) -> bool {

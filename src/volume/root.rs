@@ -16,6 +16,7 @@ use rustix::io::{Errno, retry_on_intr};
 
 use super::dir::{self, Batch, ONLY_DIRECTORY};
 use super::pace::{self, Effort, Gauge};
+use super::stamp::Age;
 use super::{Control, Stamp, stamp};
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,7 @@ pub struct Error {
 pub struct Root {
     fd: OwnedFd,
     path: PathBuf,
+    age: Age,
 }
 
 /// A descriptor that only names a directory. Getting one asks nothing of the storage but the lookup.
@@ -39,9 +41,14 @@ impl Root {
     /// Symlinks in `path` itself are followed, since the caller chose it. None beneath it ever is.
     pub fn open(path: &Path) -> Result<Self, Error> {
         match rustix::fs::open(path, HANDLE.difference(OFlags::NOFOLLOW), Mode::empty()) {
-            Ok(fd) => Ok(Self { fd, path: path.into() }),
+            Ok(fd) => Ok(Self { fd, path: path.into(), age: Age::Recent }),
             Err(errno) => Err(Error { path: path.into(), source: errno.into() }),
         }
+    }
+
+    /// The same root, for stamps as the last listing brought them. On NFS those cost no request.
+    pub(super) fn as_listed(&self) -> io::Result<Self> {
+        Ok(Self { fd: self.fd.try_clone()?, path: self.path.clone(), age: Age::Any })
     }
 
     /// The path that it was opened by.
@@ -58,9 +65,9 @@ impl Root {
         let mut parents = relative.components();
         let name = parents.next_back().map_or(Ok(OsStr::new("")), downward)?;
         if parents.as_path().as_os_str().is_empty() {
-            return Ok(Stamp::of(self.fd(), name)?);
+            return Ok(Stamp::of(self.fd(), name, self.age)?);
         }
-        Ok(Stamp::of(self.resolve(parents.as_path(), &Control::default())?.as_fd(), name)?)
+        Ok(Stamp::of(self.resolve(parents.as_path(), &Control::default())?.as_fd(), name, self.age)?)
     }
 
     /// The stamp of each path, or `None` where that failed or was stopped. Threads start only if the

@@ -19,10 +19,22 @@ pub struct Stamp {
     pub btime: Option<StorageTime>,
 }
 
+/// How old a stamp from a network client's cache may be.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Age {
+    /// What the mount allows, which is a few seconds. An older one costs a request.
+    Recent,
+    Any,
+}
+
 impl Stamp {
-    pub(super) fn of(dir: BorrowedFd, name: impl Arg) -> Result<Self> {
+    pub(super) fn of(dir: BorrowedFd, name: impl Arg, age: Age) -> Result<Self> {
+        let flags = match age {
+            Age::Recent => UNFOLLOWED,
+            Age::Any => UNFOLLOWED | AtFlags::STATX_DONT_SYNC,
+        };
         let times = StatxFlags::CTIME | StatxFlags::MTIME | StatxFlags::BTIME;
-        let stat = lstat(dir, name, OWNERSHIP | StatxFlags::NLINK | times)?;
+        let stat = rustix::fs::statx(dir, name, flags, OWNERSHIP | StatxFlags::NLINK | times)?;
         let time = |at: StatxTimestamp| StorageTime::from_parts(at.tv_sec, at.tv_nsec);
         Ok(Self {
             ownership: ownership(&stat),
@@ -38,10 +50,11 @@ impl Stamp {
 
 pub(super) const OWNERSHIP: StatxFlags = StatxFlags::TYPE.union(StatxFlags::MODE).union(StatxFlags::GID);
 
+const UNFOLLOWED: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::NO_AUTOMOUNT).union(AtFlags::EMPTY_PATH);
+
 /// Stats one name in `dir` without following it. The empty name is `dir` itself, whatever its type.
 pub(super) fn lstat(dir: BorrowedFd, name: impl Arg, wanted: StatxFlags) -> Result<Statx> {
-    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
-    rustix::fs::statx(dir, name, flags, wanted)
+    rustix::fs::statx(dir, name, UNFOLLOWED, wanted)
 }
 
 pub(super) fn ownership(stat: &Statx) -> Ownership {

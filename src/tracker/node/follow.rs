@@ -43,8 +43,7 @@ impl Tracker {
     ) {
         let Some(mount) = self.mounts.get_mut(key) else { return };
         if let Some(filesystem) = &filesystem {
-            mount.timekeeper =
-                Some(if filesystem.is_local() { Timekeeper::Node } else { Timekeeper::Storage });
+            mount.timekeeper = Some(Timekeeper::of(filesystem));
         }
         let is_new = mount.latest().outset.is_none();
         self.narrow_window(key, &sighting, now);

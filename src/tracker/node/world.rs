@@ -28,6 +28,8 @@ pub enum Storage {
     Remote,
     /// It sets no ctime for a chown that changes nothing.
     Unstamped,
+    /// It accepts every chown and changes nothing, as SMB does.
+    Ignoring,
     WholeSeconds,
 }
 

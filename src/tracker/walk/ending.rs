@@ -87,9 +87,8 @@ pub fn of_unproven(witnesses: &Witnesses, signature: &Signature, now: Steady) ->
     let is_silent = witnesses.watches.root_visit(signature).is_none();
     let watched = witnesses.watches.root_watched().filter(|&since| is_silent && since < closed.at);
     // A root that a walk would have had to change, read before any container could undo that.
-    let wrong = witnesses
-        .first_look
-        .filter(|(during, root)| during.to < closed.at && !signature.mark.fits(root.ownership));
+    let wrong =
+        witnesses.first_look.filter(|(during, root)| during.to < closed.at && signature.would_change(root));
     let afterwards =
         witnesses.last_look.filter(|(during, _)| during.from >= closed.at).map(|(_, root)| root.ctime);
     let is_local = signature.ground.timekeeper == Timekeeper::Node;
@@ -117,8 +116,7 @@ pub fn of_running(witnesses: &mut Witnesses, signature: &Signature, now: Steady)
     if reached == Reached::Yes {
         let waited = now - *witnesses.reached.get_or_insert(now);
         let ended = measure(witnesses, signature, Ending::Completed, now);
-        let is_between_calls =
-            witnesses.last_look.is_some_and(|(_, root)| !signature.mark.fits(root.ownership));
+        let is_between_calls = witnesses.last_look.is_some_and(|(_, root)| signature.would_change(&root));
         let is_final = match ended.evidence {
             Evidence::UpperBound => waited >= BETTER_WITNESS,
             _ if is_between_calls && signature.closed().is_none() => waited >= SECOND_CALL,

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use crate::time::{Steady, StorageTime, Window};
-use crate::volume::Census;
 use crate::volume::trail::Mark;
+use crate::volume::{Census, Filesystem, Stamp};
 
 #[derive(Clone, Debug)]
 pub struct Signature {
@@ -25,6 +25,11 @@ impl Signature {
     /// Whether the window was still open at `time`.
     pub fn was_open(&self, time: Steady) -> bool {
         self.closed().is_none_or(|closed| time <= closed.at)
+    }
+
+    /// Whether a visit that succeeds must change this entry's group or mode.
+    pub fn would_change(&self, entry: &Stamp) -> bool {
+        self.ground.timekeeper != Timekeeper::Nobody && !self.mark.fits(entry.ownership)
     }
 }
 
@@ -103,4 +108,18 @@ pub enum Timekeeper {
     /// A server, by a clock of its own, and perhaps only when something changes.
     #[default]
     Storage,
+    /// A visit may succeed and leave nothing, not even on an entry whose group is wrong.
+    Nobody,
+}
+
+impl Timekeeper {
+    pub fn of(filesystem: &Filesystem) -> Self {
+        if filesystem.is_local() {
+            Self::Node
+        } else if filesystem.may_ignore_chown() {
+            Self::Nobody
+        } else {
+            Self::Storage
+        }
+    }
 }

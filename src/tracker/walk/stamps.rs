@@ -300,7 +300,7 @@ impl Trace {
         if root.ctime < first {
             // Some storage does not stamp a root that is right already.
             let would_be_stamped =
-                signature.ground.timekeeper == Timekeeper::Node || !signature.mark.fits(root.ownership);
+                signature.ground.timekeeper == Timekeeper::Node || signature.would_change(root);
             return if would_be_stamped { End::NotYet } else { End::Unknown };
         }
         let at_root = root.bears(signature.mark).then_some(root.ctime);

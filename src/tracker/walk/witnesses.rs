@@ -160,7 +160,7 @@ impl Witnesses {
     pub(super) fn ask_for_landmarks(&mut self, look: &mut Look, signature: &Signature, now: Steady) {
         let Some(census) = &signature.ground.census else { return };
         // On a local disk the stamps tell all that watches would, at no cost to the walker.
-        if signature.ground.timekeeper == Timekeeper::Storage && signature.closed().is_none() {
+        if signature.ground.timekeeper != Timekeeper::Node && signature.closed().is_none() {
             look.posts = self.watches.adopt(census);
         }
         // A look that is a shade early must not put the search off until the next.

@@ -93,7 +93,8 @@ fn was_passed_over(points: &[Point], pod: &PodTimes) -> bool {
         && !ctimes().any(|ctime| (created..started).contains(&ctime))
 }
 
-/// The trail in any directory. One that is a pod's volume is held to that pod's times, as in the agent.
+/// The trail in any directory that has just been counted. One that is a pod's volume is held to that pod's
+/// times, as in the agent.
 pub fn recover_at(
     path: &Path,
     root: &Root,
@@ -101,6 +102,7 @@ pub fn recover_at(
     fs_group: Option<u32>,
     control: &Control,
 ) -> Option<Trail> {
+    let root = &root.as_listed().ok()?;
     let landmarks =
         Landmarks { root, census, fs_group, max_threads: Slice::unlimited().max_threads, control };
     // Most directories were never chowned, and a few landmarks show that.

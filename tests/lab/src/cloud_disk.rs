@@ -59,6 +59,8 @@ impl CloudDisk {
 
         let served = folder.join("served");
         let server = serve(image, speed, &served)?;
+        // An older kernel gives the device the size that it has cached for the file, which is 0 until a stat.
+        fs::metadata(&served)?;
         let attached =
             tools::command("losetup")?.args(["--find", "--show", "--direct-io=on"]).arg(&served).text();
         unmount(&served, UnmountFlags::DETACH)?;

@@ -54,6 +54,14 @@ fn silence_is_no_all_clear() {
 }
 
 #[test]
+fn a_root_that_stays_wrong_proves_nothing_on_storage_that_ignores_a_chown() {
+    let setting = Setting { storage: Storage::Ignoring, log: Log::Quiet, ..Setting::default() };
+    assert_observed(&World::with_walk(setting.clone(), 5.0), 100.0, 5.0);
+    let unwatched = World::with_walk(Setting { watches: Watches::Missing, ..setting }, 5.0);
+    assert_eq!(verdict(&unwatched), UNCONFIRMED);
+}
+
+#[test]
 fn silence_never_erases_a_chown_that_was_timed() {
     let mut world = World::with_walk(Setting { log: Log::Quiet, ..Setting::default() }, 5.0);
     world.reset_root();

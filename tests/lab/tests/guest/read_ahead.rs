@@ -8,13 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lab::{CloudDisk, Pod, Speed, Volume, tree, wait_for};
+use serde_json::Value;
 
 use crate::scene::{GID, create, node, wait_timer};
 
 const PLUGIN: &str = "kubernetes.io/local-volume";
-const ENTRIES: u64 = 20_000;
+const ENTRIES: u64 = 30_000;
 /// Slow enough that an emulated kubelet still spends most of its time waiting for it.
-const SPEED: Speed = Speed { latency: Duration::from_millis(10), iops: 3000 };
+const SPEED: Speed = Speed { latency: Duration::from_millis(6), iops: 3000 };
+/// A tree whose cache would outgrow the first limit takes too long to emulate. This one outgrows the second.
+const DEFAULT_MEMORY: &str = "256Mi";
+const TIGHT_MEMORY: &str = "48Mi";
 const BLOCK_BYTES: u64 = 4096;
 
 /// Of the blocks that the kubelet reads alone: how many all may read beside the agent, and the kubelet itself.
@@ -56,12 +60,28 @@ fn chown(disk: &CloudDisk, pod: &str) -> Result<Blocks> {
     Ok(blocks)
 }
 
-/// The agent's pod's cgroup, and how often its container has been restarted.
-fn agent_pod() -> Result<(PathBuf, u64)> {
-    let pod = node().pods("chownwatch", "")?.pop().context("the agent has no pod")?;
-    let uid = pod["metadata"]["uid"].as_str().context("no UID")?;
-    let restarts = pod["status"]["containerStatuses"][0]["restartCount"].as_u64().context("no status")?;
-    Ok((format!("kubepods/burstable/pod{uid}").into(), restarts))
+/// The agent's pod, once it is Ready with this limit on its memory.
+fn agent_pod(memory: &str) -> Result<Value> {
+    wait_for("the agent's pod", || {
+        let pod = node().wait_ready_matching("chownwatch", "app.kubernetes.io/name=chownwatch")?;
+        Ok((pod["spec"]["containers"][0]["resources"]["limits"]["memory"] == memory).then_some(pod))
+    })
+}
+
+/// A chown beside the agent. Also gives how often the agent's cgroup has run into its limit on memory.
+fn chown_beside_the_agent(disk: &CloudDisk, memory: &str) -> Result<(Blocks, u64)> {
+    let uid = agent_pod(memory)?["metadata"]["uid"].take();
+    let cgroup = PathBuf::from(format!("kubepods/burstable/pod{}", uid.as_str().context("no UID")?));
+    let blocks = chown(disk, &format!("beside-{}", memory.to_lowercase()))?;
+    let [limit, peak, cpu, events] =
+        ["memory.max", "memory.peak", "cpu.max", "memory.events"].map(|file| read_cgroup(&cgroup.join(file)));
+    let (limit, cpu, events) = (limit?, cpu?, events?);
+    let event = |name| events.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok());
+    let times_full = event("max ").context("no count")?;
+    println!("  memory.max {limit}, memory.peak {}, full {times_full} times, cpu.max {cpu}", peak?);
+    assert!(limit != "max" && !cpu.starts_with("max"), "the limits are not in force");
+    assert_eq!(event("oom_kill "), Some(0));
+    Ok((blocks, times_full))
 }
 
 #[test]
@@ -74,20 +94,20 @@ fn the_daemonset_takes_the_kubelets_reads_over_and_no_block_is_read_twice() -> R
     let alone = chown(&disk, "alone")?;
 
     let agent = node.deploy_agent()?;
-    let beside = chown(&disk, "beside")?;
-    let (cgroup, restarts) = agent_pod()?;
-    let [memory, cpu, peak] =
-        ["memory.max", "cpu.max", "memory.peak"].map(|it| read_cgroup(&cgroup.join(it)));
-    let (memory, cpu) = (memory?, cpu?);
-    println!("  memory.max {memory}, memory.peak {}, cpu.max {cpu}", peak?);
     let landlock = agent.metrics()?.value("chownwatch_sandbox_active", &[("layer", "landlock")]);
-    node.kubectl(&["delete", "daemonset", "--namespace=chownwatch", "chownwatch"])?;
+    let (roomy, _) = chown_beside_the_agent(&disk, DEFAULT_MEMORY)?;
+    let [limit, request] = ["limits", "requests"].map(|kind| format!("--{kind}=memory={TIGHT_MEMORY}"));
+    node.kubectl(&["set", "resources", "-nchownwatch", "daemonset/chownwatch", &limit, &request])?;
+    let (tight, times_full) = chown_beside_the_agent(&disk, TIGHT_MEMORY)?;
+    node.kubectl(&["delete", "-nchownwatch", "daemonset/chownwatch"])?;
     wait_for("the agent to go", || Ok(node.pods("chownwatch", "")?.is_empty().then_some(())))?;
 
-    assert!(memory != "max" && !cpu.starts_with("max"), "the limits are not in force");
-    assert_eq!((restarts, landlock), (0, Some(1.0)));
+    assert_eq!(landlock, Some(1.0));
     assert!(alone.by_kubelet > 0, "the counters have missed the kubelet");
-    assert!(beside.in_all * 100 <= alone.in_all * MOST_IN_ALL_PERCENT);
-    assert!(beside.by_kubelet * 100 <= alone.by_kubelet * MOST_BY_KUBELET_PERCENT);
+    assert!(times_full > 0, "nothing had to be evicted");
+    for beside in [roomy, tight] {
+        assert!(beside.in_all * 100 <= alone.in_all * MOST_IN_ALL_PERCENT, "{beside:?}");
+        assert!(beside.by_kubelet * 100 <= alone.by_kubelet * MOST_BY_KUBELET_PERCENT, "{beside:?}");
+    }
     Ok(())
 }

@@ -14,9 +14,10 @@ use crate::share::{Kind, Share};
 
 type Shape = fn(&Path) -> Result<u64>;
 
-const SHAPES: [(&str, Shape); 3] = [
+const SHAPES: [(&str, Shape); 4] = [
     // Long enough that the client stops asking for types unless the reader's buffer is large.
     ("flat", |root| tree::flat(root, 10_000)),
+    ("longer flat", |root| tree::flat(root, 60_000)),
     ("tree", |root| tree::branching(root, 3000, 6, 30)),
     ("chowned tree", |root| tree::branching(root, 3000, 6, 30).and_then(|entries| chown(root, entries))),
 ];
@@ -42,7 +43,7 @@ fn scan(share: &Share) -> Command {
 #[ignore = "needs the guest: make test-guest"]
 fn it_needs_no_more_requests_than_find() -> Result<()> {
     let mut dearer = Vec::new();
-    for kind in [Kind::Nfs3, Kind::Nfs4, Kind::Nfs4Xfs, Kind::Smb(GID)] {
+    for kind in [Kind::Nfs3, Kind::Nfs4Xfs, Kind::Nfs4Expiring, Kind::Smb(GID)] {
         for (shape, fill) in SHAPES {
             let share = Share::new(kind, None)?;
             let entries = fill(&share.backing)?;

@@ -22,6 +22,8 @@ pub enum Kind {
     Nfs4,
     /// Served from xfs. Unlike ext4, it does not mark the last entry of a listing.
     Nfs4Xfs,
+    /// The client's attributes of a file expire at once. By default they last 3 s, less than a long scan.
+    Nfs4Expiring,
     /// The server takes the client's root for nobody.
     Nfs4Squashed,
     /// Every entry shows this group and a mode that suits it, whatever a chown asks for.
@@ -66,6 +68,7 @@ impl Share {
         let (filesystem, source, options) = match self.kind {
             Kind::Nfs3 => nfs("vers=3,nolock,mountproto=tcp"),
             Kind::Nfs4 | Kind::Nfs4Xfs | Kind::Nfs4Squashed => nfs("vers=4.2"),
+            Kind::Nfs4Expiring => nfs("vers=4.2,acregmin=0,acregmax=0"),
             Kind::Smb(gid) => {
                 let session = "ip=127.0.0.1,username=root,password=lab,vers=3.1.1,nosharesock";
                 let options = format!("{session},gid={gid},forcegid,file_mode=0664,dir_mode=02775");

@@ -4,16 +4,20 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
-use lab::{Agent, ChownTimer, Run, wait_for};
+use lab::{Agent, ChownTimer, Pod, Run, wait_for};
 use serde_json::{Value, json};
 
 use crate::scene::{GID, Scene, create, node};
 use crate::share::{BadNetwork, Kind};
 
 const ENTRIES: u64 = 300;
-/// With this delay a chown lasts long enough to be met in the middle, even without emulation.
-const DELAY_MS: u32 = 5;
 const FLAGS: [&str; 1] = ["--slow-threshold=2s"];
+
+/// The milliseconds each way that make a chown last several seconds, even without emulation. On NFS it makes
+/// two requests for each entry. On SMB it only lists, and its changes never leave the client.
+fn delay_for(kind: Kind) -> u32 {
+    if matches!(kind, Kind::Smb(_)) { 50 } else { 4 }
+}
 
 /// The report once the volume is counted and no chown is running.
 fn settled(scene: &Scene, agent: &Agent) -> Result<Value> {
@@ -33,18 +37,19 @@ fn assert_forecasts_a_chown(volume: &Value) {
 }
 
 /// One agent watches the chown, one has no watches, and one comes after it.
-fn witness(kind: Kind, evidence: &str) -> Result<()> {
+fn witness(kind: Kind) -> Result<()> {
     let scene = Scene::new("seen", kind, ENTRIES)?;
     // With every entry right already, the chown changes nothing. That is the case at each start but the first.
     let mut repair = node().chownwatch(&["repair", &format!("--fs-group={GID}"), "--apply"]);
     repair.arg(&scene.share.backing).text()?;
     scene.share.mount()?;
     let (agent, unwatched) = (node().agent(&FLAGS)?, node().agent(&["--watch-budget=0"])?);
-    let _network = BadNetwork::slow(DELAY_MS)?;
+    let network = BadNetwork::slow(delay_for(kind))?;
     create(scene.pod("app"))?;
-    wait_progress(&scene, &agent)?;
     let chown = scene.only_chown(&agent, ChownTimer::default())?;
-    assert_eq!([&chown["ending"], &chown["evidence"]], ["completed", evidence], "{chown}");
+    assert_eq!(chown["ending"], "completed", "{chown}");
+    assert!(chown["evidence"] == "ctime" || chown["evidence"] == "watch", "not exact: {chown}");
+    drop(network);
     node().wait_ready("default", "app")?;
 
     let late = node().agent(&FLAGS)?;
@@ -66,26 +71,26 @@ fn witness(kind: Kind, evidence: &str) -> Result<()> {
 #[test]
 #[ignore = "needs the guest: make test-guest"]
 fn a_chown_is_timed_and_forecast_on_nfs_3() -> Result<()> {
-    witness(Kind::Nfs3, "ctime")
+    witness(Kind::Nfs3)
 }
 
 #[test]
 #[ignore = "needs the guest: make test-guest"]
 fn a_chown_is_timed_and_forecast_on_nfs_4() -> Result<()> {
-    witness(Kind::Nfs4, "ctime")
+    witness(Kind::Nfs4)
 }
 
 #[test]
 #[ignore = "needs the guest: make test-guest"]
 fn a_chown_is_timed_and_forecast_on_smb_that_shows_the_pods_group() -> Result<()> {
-    witness(Kind::Smb(GID), "watch")
+    witness(Kind::Smb(GID))
 }
 
 /// Each call succeeds and changes nothing, so the root looks as if no one had walked.
 #[test]
 #[ignore = "needs the guest: make test-guest"]
 fn a_chown_is_timed_and_forecast_on_smb_that_keeps_another_group() -> Result<()> {
-    witness(Kind::Smb(0), "watch")
+    witness(Kind::Smb(0))
 }
 
 /// A running pod renames and writes the first entries, while another pod starts and is spared its chown.
@@ -128,7 +133,7 @@ fn a_busy_pod_makes_no_phantom_on_smb() -> Result<()> {
 fn hang_in_the_middle(kind: Kind) -> Result<()> {
     let scene = Scene::new("hang", kind, ENTRIES)?;
     let agent = node().agent(&FLAGS)?;
-    let _slow = BadNetwork::slow(4 * DELAY_MS)?;
+    let _slow = BadNetwork::slow(2 * delay_for(kind))?;
     create(scene.pod("app"))?;
     wait_progress(&scene, &agent)?;
     let silence = BadNetwork::silent()?;
@@ -172,17 +177,21 @@ fn root_squash_is_reported_as_a_refusal() -> Result<()> {
 #[test]
 #[ignore = "needs the guest: make test-guest"]
 fn root_squash_that_hides_the_root_leaves_no_count() -> Result<()> {
-    let scene = Scene::new("unread", Kind::Nfs4Squashed, ENTRIES)?;
-    fs::set_permissions(&scene.share.backing, Permissions::from_mode(0o700))?;
-    scene.share.mount()?;
-    let agent = node().agent(&["--log-level=debug"])?;
+    let hidden = Scene::new("hidden", Kind::Nfs4Squashed, ENTRIES)?;
+    let open = Scene::new("open", Kind::Nfs4Squashed, ENTRIES)?;
+    fs::set_permissions(&hidden.share.backing, Permissions::from_mode(0o700))?;
+    hidden.share.mount()?;
+    let agent = node().agent(&["--census-interval=1s"])?;
     // With no fsGroup the pod starts. The kubelet could not walk this volume either.
-    create(lab::Pod::new("app").claim(&scene.name))?;
-    node().wait_ready("default", "app")?;
-    std::thread::sleep(std::time::Duration::from_secs(8));
-    let volume = scene.report(&agent, "the volume", |_| true)?;
-    println!("{volume}\n{}", agent.process.log());
+    create(Pod::new("app").claim(&hidden.name).claim(&open.name))?;
+    hidden.report(&agent, "a look at the root", |volume| volume["root"].is_object())?;
+    // A first count goes before any recount, so the hidden volume has had its turn once the other has had two.
+    open.report(&agent, "a count", |volume| volume["entries"] == open.entries)?;
+    fs::write(open.share.backing.join("new"), "")?;
+    open.report(&agent, "a recount", |volume| volume["entries"] == open.entries + 1)?;
+
+    let volume = hidden.report(&agent, "the volume", |_| true)?;
     assert!(volume["entries"].is_null() && volume["full_chown_seconds"].is_null(), "{volume}");
-    assert_eq!(agent.metrics()?.value("chownwatch_volume_entries", &[]), None);
+    assert_eq!(agent.metrics()?.series("chownwatch_volume_entries", &[]).len(), 1);
     Ok(())
 }

@@ -68,6 +68,9 @@ impl Disk {
         }
         match *event {
             Event::ClockStep(seconds) => self.stepped += seconds,
+            Event::Visit(rank) if self.setting.storage == Storage::Ignoring => {
+                return self.notify(rank, when);
+            }
             Event::RivalVisit(rank) => self.visit(rank, ctime),
             Event::Visit(rank) => {
                 self.visit(rank, ctime);
@@ -160,7 +163,11 @@ impl Disk {
             front.advanced(&census.landmarks, look.mark, |landmark| stamp(&landmark.path))
         });
         let (during, offset) = (Window::new(at(asked), at(now)), Offset(self.stepped));
-        let kind = if self.setting.storage == Storage::Local { "ext4" } else { "nfs4" };
+        let kind = match self.setting.storage {
+            Storage::Local => "ext4",
+            Storage::Ignoring => "cifs",
+            _ => "nfs4",
+        };
         Found {
             sighting: Sighting { during, offset, pod, root, lead, tail, front, watched },
             filesystem: Some(Filesystem {
