@@ -2,7 +2,7 @@
 
 # Any image with cargo and a C compiler, whose C library is no newer than JOURNAL_IMAGE's.
 # If it already holds /chownwatch, that binary is used.
-ARG BUILD_IMAGE=docker.io/library/rust:1.95-trixie
+ARG BUILD_IMAGE=docker.io/library/rust:1.100-trixie
 # A journalctl older than the node's journald may see no entries, so keep this one current.
 ARG JOURNAL_IMAGE=docker.io/library/debian:trixie-slim
 

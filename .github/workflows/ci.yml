@@ -19,4 +19,5 @@ jobs:
           # `cargo install --git` cannot fetch from a shallow clone.
           fetch-depth: 0
           persist-credentials: false
+      - run: rustup toolchain install 1.100 --component clippy,rustfmt && rustup default 1.100
       - run: sudo --preserve-env env "PATH=$PATH" .ci/run

@@ -49,7 +49,8 @@ jobs:
       - uses: actions/checkout@v4
       - name: Build the binary
         run: |
-          cargo build --release --locked
+          rustup toolchain install 1.100 --profile minimal
+          cargo +1.100 build --release --locked
           mkdir -p dist archive
           cp target/release/chownwatch LICENSE README.md archive
           ln -s chownwatch archive/kubectl-chownwatch

@@ -179,7 +179,7 @@ impl<C: Clock> Ledger<C> {
         let restarted = self.restarted.is_some_and(|restart| last_seen < restart && restart <= time);
         if restarted || clock_set_back || slot.setup.is_followed_by(step, time) {
             let setup = std::mem::replace(&mut slot.setup, Setup::begin(time));
-            slot.floor = Some(last_seen).filter(|_| !clock_set_back);
+            slot.floor = (!clock_set_back).then_some(last_seen);
             if let Some(history) = &mut self.history {
                 history.push(Replayed::tied(key.clone(), setup));
             }

@@ -10,6 +10,7 @@ use walkdir::WalkDir;
 use super::*;
 use crate::volume::crew::{Report, Throttle};
 use crate::volume::frontier::Frontier;
+use crate::volume::inodes::Bytes;
 use crate::volume::queue::Place;
 use crate::volume::task::{Tally, Worker};
 use crate::volume::waits::Evidence;
