@@ -80,10 +80,10 @@ pub fn command(program: impl AsRef<OsStr>) -> Result<Command> {
     Ok(command)
 }
 
-/// The `lab` binary, which is beside a benchmark and one folder above a test.
+/// The `lab` binary, which is beside a benchmark and in a folder above a test.
 pub(crate) fn lab_bin() -> Result<PathBuf> {
     let current = outside(|| Ok(env::current_exe()?))?;
-    let mut candidates = current.ancestors().skip(1).take(2).map(|folder| folder.join("lab"));
+    let mut candidates = current.ancestors().skip(1).map(|folder| folder.join("lab"));
     candidates.find(|path| path.is_file()).context("the lab binary is not built: run `cargo build --bins`")
 }
 
