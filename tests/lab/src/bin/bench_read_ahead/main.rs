@@ -6,6 +6,7 @@
 
 mod agent;
 mod forecasts;
+mod neighbour;
 mod rows;
 
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use lab::timing::median;
-use lab::{CloudDisk, Node, Options, Pod, Speed, Volume, wait_up_to};
+use lab::{ChownTimer, CloudDisk, Node, Options, Pod, Speed, Volume, wait_up_to};
 
 use self::rows::{Arrival, Cache, ROWS, Row};
 
@@ -32,7 +33,7 @@ struct Plan {
 
 fn main() -> Result<()> {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let names = ROWS.map(|row| row.name);
+    let names: Vec<_> = ROWS.iter().map(|row| row.name).chain([neighbour::NAME]).collect();
     ensure!(wanted.iter().all(|name| names.contains(&&**name)), "the rows are {}", names.join(", "));
     let plan = Plan { pairs: setting("PAIRS", 3)?, has_forecasts: setting("FORECASTS", 1)? > 0 };
     let shrink = setting("SHRINK", 1)?;
@@ -49,10 +50,12 @@ fn main() -> Result<()> {
         "| Row | Disk | Entries | Alone, s | Reads | Beside, s | Reads | Speed-up | `scan` forecast, s | Agent's, s |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|");
-    for row in ROWS {
-        if (wanted.is_empty() && row.name != "huge") || wanted.iter().any(|name| name == row.name) {
-            compare(&node, Row { entries: row.entries / shrink, ..row }, plan)?;
-        }
+    let is_wanted = |name| (wanted.is_empty() && name != "huge") || wanted.iter().any(|it| it == name);
+    for row in ROWS.into_iter().filter(|row| is_wanted(row.name)) {
+        compare(&node, Row { entries: row.entries / shrink, ..row }, plan)?;
+    }
+    if is_wanted(neighbour::NAME) {
+        neighbour::compare(&node, plan.pairs)?;
     }
     Ok(())
 }
@@ -147,15 +150,20 @@ fn chown(
         disks.iter().map(|(claim, _)| Pod::new(claim).claim(claim).fs_group(GID).object()).collect();
     node.apply(&pods)?;
     meanwhile()?;
-    let after = wait_up_to(LONGEST_CHOWN, "the chowns to end", || {
-        // Rendering its metrics costs the kubelet time, which on a small machine the chown would lack.
-        std::thread::sleep(Duration::from_secs(1));
-        Ok(Some(node.chown_timer(PLUGIN)?).filter(|timer| timer.count >= before.count + count))
-    })?;
+    let after = wait_for_chowns(node, PLUGIN, before.count + count)?;
     let run = Run {
         seconds: (after.seconds - before.seconds) / count as f64,
         reads: (reads()? - reads_before) / count,
     };
     disks.iter().try_for_each(|(claim, _)| node.delete_pod("default", claim))?;
     Ok(run)
+}
+
+/// The kubelet's timer, once it has counted this many.
+fn wait_for_chowns(node: &Node, plugin: &str, count: u64) -> Result<ChownTimer> {
+    wait_up_to(LONGEST_CHOWN, "the chowns to end", || {
+        // Rendering its metrics costs the kubelet time, which on a small machine the chown would lack.
+        std::thread::sleep(Duration::from_secs(1));
+        Ok(Some(node.chown_timer(plugin)?).filter(|timer| timer.count >= count))
+    })
 }
