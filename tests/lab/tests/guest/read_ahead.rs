@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::scene::{GID, create, node, wait_timer};
 
 const PLUGIN: &str = "kubernetes.io/local-volume";
-const ENTRIES: u64 = 30_000;
+const ENTRIES: u64 = 45_000;
 /// Slow enough that an emulated kubelet still spends most of its time waiting for it.
 const SPEED: Speed = Speed { latency: Duration::from_millis(6), iops: 3000 };
 /// A tree whose cache would outgrow the first limit takes too long to emulate. This one outgrows the second.
