@@ -36,7 +36,7 @@ const FASTEST_SHARE: f64 = 0.33;
 
 /// Entries a second, slowest and fastest, that users have reported. The slow end of a disk has run out of IOPS.
 const REPORTED_ON_DISKS: (f64, f64) = (400.0, 250_000.0);
-const REPORTED_ON_SERVERS: (f64, f64) = (20.0, 10_000.0);
+const REPORTED_ON_SERVERS: (f64, f64) = (20.0, 5000.0);
 const REPORTED_IN_MEMORY: (f64, f64) = (50_000.0, 400_000.0);
 
 /// Who is there for the chown.
