@@ -11,7 +11,6 @@ use crate::clock::{self, Span};
 use crate::history::Outage;
 use crate::plan::Upset;
 use crate::recorder::Recorder;
-use crate::said::Line;
 
 /// Makes the soak's walks slow enough to raise events.
 const SLOW_THRESHOLD: &str = "--slow-threshold=1s";
@@ -102,11 +101,10 @@ impl<'a> Daemons<'a> {
     /// Puts all that the agents have logged so far into the history.
     pub fn record_logs(&self) -> Result<()> {
         let (mut log, mut lines) = (Vec::new(), Vec::new());
-        for (agent, text) in self.earlier_logs.iter().chain([&self.agent.process.log()]).enumerate() {
+        for text in self.earlier_logs.iter().chain([&self.agent.process.log()]) {
             for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
                 if line.contains(r#""message":"chown ended""#) {
-                    let fields = serde_json::from_str(line).with_context(|| format!("reading {line}"))?;
-                    lines.push(Line { agent, ..fields });
+                    lines.push(serde_json::from_str(line).with_context(|| format!("reading {line}"))?);
                 }
                 log.push(line.to_owned());
             }

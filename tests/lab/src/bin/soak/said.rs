@@ -76,9 +76,6 @@ pub struct Line {
     pub seconds: f64,
     pub evidence: Evidence,
     pub ending: Ending,
-    /// How many agents ran before the one that wrote it.
-    #[serde(skip)]
-    pub agent: usize,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -14,7 +14,7 @@ const WRONG_ENDING_COST: f64 = 2.0;
 /// A line, and the index of its walk if it has one.
 pub type Pair<'a> = (&'a Line, Option<usize>);
 
-/// Makes the closest pairs first. One agent gets one line for a walk, but its successor may log it again.
+/// Makes the closest pairs first. A walk gets one line, however often the agent restarts.
 pub fn pair<'a>(lines: &'a [Line], walks: &[Walk]) -> Vec<Pair<'a>> {
     let mut candidates = Vec::new();
     for (line_index, line) in lines.iter().enumerate() {
@@ -27,8 +27,7 @@ pub fn pair<'a>(lines: &'a [Line], walks: &[Walk]) -> Vec<Pair<'a>> {
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut pairs: Vec<Pair> = lines.iter().map(|line| (line, None)).collect();
     for (_, line_index, walk_index) in candidates {
-        let agent = lines[line_index].agent;
-        if !pairs.iter().any(|(line, walk)| *walk == Some(walk_index) && line.agent == agent) {
+        if !pairs.iter().any(|(_, walk)| *walk == Some(walk_index)) {
             pairs[line_index].1.get_or_insert(walk_index);
         }
     }

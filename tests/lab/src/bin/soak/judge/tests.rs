@@ -45,7 +45,7 @@ fn faultless(stamps: Stamps) -> History {
         setups: vec![setup(POD, 101.0)],
         steps: vec![step(Outcome::Completed, 2.0, 103.0)],
         readings: vec![running(102.0, Some(0.5))],
-        lines: vec![Line { at: 103.5, pod_uid: POD.into(), seconds: 2.0, evidence, ending, agent: 0 }],
+        lines: vec![Line { at: 103.5, pod_uid: POD.into(), seconds: 2.0, evidence, ending }],
         events: vec![event("ChownCompleted", 103.5)],
         ..History::default()
     }
