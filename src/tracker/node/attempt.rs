@@ -6,7 +6,7 @@ use super::reading::Reading;
 use crate::kubelet::ownership::Ownership;
 use crate::time::{Steady, StorageTime, Time, Window};
 use crate::tracker::walk::{Closed, Closing, Company, Finding, Opening, Outcome, Sign, Signature, Walk};
-use crate::volume::trail::Sighting;
+use crate::volume::trail::{LONGEST_PUBLISH, Sighting};
 use crate::volume::watch::WalkId;
 
 /// A marker's one write can move its mtime twice, this many seconds apart at most.
@@ -40,12 +40,21 @@ pub struct Outset {
     pub root: Ownership,
     /// The root was changed within the window, so a walk may have come and gone already.
     pub is_root_recent: bool,
+    /// The root passed the kubelet's test, and a later look within the window found that it no longer does.
+    pub is_root_spoilt: bool,
     /// The window was still open.
     pub was_in_time: bool,
     /// When the set-up went to its CSI driver. A new value means a new attempt.
     pub published: Option<(Time, Steady)>,
     /// Names the attempt, the same for every agent that sees it.
     pub name: Time,
+}
+
+impl Outset {
+    /// Whether the kubelet will pass the volume over, under `OnRootMismatch`.
+    pub fn promises_a_skip(self, fs_group: u32) -> bool {
+        !self.is_root_spoilt && self.root.root_mismatches(fs_group).is_empty()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -148,6 +157,7 @@ impl Attempt {
             self.outset = Some(Outset {
                 root,
                 is_root_recent: false,
+                is_root_spoilt: false,
                 was_in_time: false,
                 published,
                 name: offset.wall(began),
@@ -169,10 +179,24 @@ impl Attempt {
         self.outset = Some(Outset {
             root: root.ownership,
             is_root_recent: !root.was_written() && Some(root.ctime.if_local()) >= pod.earliest_walk(),
+            is_root_spoilt: false,
             was_in_time: pod.started.is_none() || pod.is_repeat(),
             published: pod.published.map(|wall| (wall, offset.steady(wall))),
             name: pod.published.or(pod.created).unwrap_or_default(),
         });
+    }
+
+    /// The kubelet tests the root only when the driver answers, and until then an application can spoil it.
+    /// The walk is then expected after all. Its absence proves nothing, since the test may have come first.
+    pub fn doubt_skip(&mut self, root: Ownership, fs_group: u32, now: Steady) {
+        let may_be_untested = self.closed.is_none() && now - self.opening.earliest() < LONGEST_PUBLISH;
+        let Some(outset) = self.outset.as_mut().filter(|it| it.promises_a_skip(fs_group)) else { return };
+        if may_be_untested && !root.root_mismatches(fs_group).is_empty() {
+            outset.is_root_spoilt = true;
+            if self.walk.finding() == Some(&Finding::Unknown) {
+                self.walk = Walk::expect(now);
+            }
+        }
     }
 
     pub fn step(&mut self, sign: Sign<'_>, signature: &Signature, now: Steady) {

@@ -4,6 +4,7 @@ use super::attempt::{Attempt, Duty, Occasion};
 use super::mount::{Mount, Place, Turn};
 use super::{Found, Tracker};
 use crate::cluster::node::Stage;
+use crate::cluster::storage::GroupRequest;
 use crate::kubelet::log::{Line, Record};
 use crate::kubelet::ownership::ChangePolicy;
 use crate::kubelet::paths::{SetupKey, VolumePath};
@@ -55,6 +56,10 @@ impl Tracker {
         if is_new {
             self.read_ledger(key, now);
         }
+        if let GroupRequest { fs_group: Some(gid), policy: ChangePolicy::OnRootMismatch } = self.request(key)
+        {
+            self.latest_mut(key).doubt_skip(sighting.root.ownership, gid, now);
+        }
         self.tell(key, self.mounts[key].attempts.len() - 1, Sign::Looked(&sighting), now);
         if let Some(published) = superseded {
             self.begin_again(key, published, &sighting, now);
@@ -73,8 +78,12 @@ impl Tracker {
     /// The kubelet is setting the volume up again: a retry, a republish, or after its own restart.
     fn begin_again(&mut self, key: &SetupKey, published: Steady, sighting: &Sighting, now: Steady) {
         let attempt = self.new_attempt(Opening::Called(published), now);
+        let depends_on_root = self.request(key).policy == ChangePolicy::OnRootMismatch;
         let Some(mount) = self.mounts.get_mut(key) else { return };
         mount.attempts.push(attempt);
+        if depends_on_root {
+            mount.busy = Some(now);
+        }
         self.narrow_window(key, sighting, now);
         self.read_ledger(key, now);
         let root_alone = Sighting { lead: None, tail: None, front: None, watched: None, ..sighting.clone() };
@@ -106,7 +115,8 @@ impl Tracker {
     }
 
     /// The kubelet sets a CSI volume up for one pod at a time, so each set-up ends those before it.
-    fn close_earlier_set_ups(&mut self, key: &SetupKey, now: Steady) {
+    /// That takes a mount's first look and the API's word on its volume, which may come in either order.
+    pub(super) fn close_earlier_set_ups(&mut self, key: &SetupKey, now: Steady) {
         let Some(volume) = self.mounts[key].volume.clone() else { return };
         let is_of_volume = |mount: &Mount| mount.volume.as_ref() == Some(&volume);
         let mounts = self.mounts.values().filter(|mount| is_of_volume(mount));
@@ -297,8 +307,7 @@ impl Tracker {
     pub(super) fn is_ruled_out(&self, key: &SetupKey, mount: &Mount, attempt: &Attempt) -> bool {
         let is_missed = matches!(attempt.opening, Opening::Missed(_));
         let request = self.request(key);
-        let root_matches =
-            attempt.outset.zip(request.fs_group).filter(|(it, gid)| it.root.root_mismatches(*gid).is_empty());
+        let root_matches = attempt.outset.zip(request.fs_group).filter(|(it, gid)| it.promises_a_skip(*gid));
         // A root that matches may be a quick walk's doing, which one reading of the lead shows.
         let skips = root_matches
             .is_some_and(|(outset, _)| is_missed || !outset.is_root_recent || attempt.walk.has_read_lead());

@@ -64,7 +64,7 @@ pub(super) struct Mount {
     /// Another pod had the same local volume mounted, so the kubelet leaves this one alone.
     pub is_second: bool,
     pub turn: Turn,
-    /// When a walk was last followed on it.
+    /// When a walk was last followed on it, or its root was about to be tested. Looks are frequent after that.
     pub busy: Option<Steady>,
 }
 

@@ -176,6 +176,7 @@ impl Tracker {
             let Some(mount) = self.mounts.get_mut(&key) else { continue };
             mount.volume = Some(id);
             mount.hasten(now);
+            self.close_earlier_set_ups(&key, now);
         }
         let mounted: BTreeSet<_> = self.mounts.values().flat_map(|mount| &mount.volume).collect();
         for (id, volume) in &mut self.volumes {

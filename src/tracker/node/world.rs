@@ -139,6 +139,8 @@ pub struct Setting {
     pub log: Log,
     /// How long a line takes to reach the agent.
     pub log_delay: f64,
+    /// How long the API takes to say which volumes a pod has.
+    pub api_delay: f64,
     pub watches: Watches,
     /// The agent asks for reading ahead. The test plays the reader.
     pub reads_ahead: bool,
@@ -211,9 +213,10 @@ impl World {
         }
     }
 
-    pub fn reset_root(&mut self) {
+    /// An application resets the root this many seconds from now, which must be before the next set-up tests it.
+    pub fn reset_root(&mut self, after: f64) {
         self.root_matches = false;
-        self.then(0.0, "", Event::ResetRoot);
+        self.at(self.now + after, Event::ResetRoot);
     }
 
     /// An application changes the first and the last `count` entries in order, again and again from `from` on.

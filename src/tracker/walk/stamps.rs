@@ -87,7 +87,7 @@ impl Stamps {
             self.trace = None;
             return;
         }
-        if trace.live.is_none() && trace.is_a_walk(trace.front.rank, signature.ground.company) {
+        if trace.live.is_none() && trace.is_a_walk(trace.front.rank, company_by(sighting, signature)) {
             let by_its_stamps = fits_the_window(&trace.run, sighting, signature)
                 .then(|| sighting.offset.steady(trace.run.last.if_local()));
             trace.live = by_its_stamps.or(Some(sighting.during.to));
@@ -223,6 +223,14 @@ impl Stamps {
         };
         trace.track.progress(since, trace.census.as_ref()?)
     }
+}
+
+/// Who may have laid a sighting's stamps. After the close that includes the pod's own application, whose
+/// changes a server's slow clock can date inside the window.
+fn company_by(sighting: &Sighting, signature: &Signature) -> Company {
+    let is_datable =
+        signature.ground.timekeeper == Timekeeper::Node || signature.was_open(sighting.during.to);
+    signature.ground.company.max(if is_datable { Company::Nobody } else { Company::Pods })
 }
 
 /// Whether a run that was there at the first look lies within the window, by the node's clock.

@@ -221,3 +221,27 @@ fn a_pod_deleted_before_its_chown_begins_is_still_named() {
         run.until(400.0).chowns().iter().map(|chown| chown.pod.clone().map(|pod| pod.name)).collect();
     assert_eq!(names, [Some("db".into())]);
 }
+
+#[test]
+fn a_new_agent_does_not_give_one_pods_chown_to_its_neighbour_as_well() {
+    for api_delay in [0.0, 0.3, 1.0] {
+        let mut world = World::with_walk(Setting { api_delay, ..Setting::default() }, 2.0);
+        world.restart_kubelet(2.0);
+        world.now += 3.0;
+        world.at(world.now + 0.9, Event::AgentStarted);
+        world.start("new", Always, 3.0, Trouble::None);
+        assert_exact(&world, Evidence::Ctime);
+    }
+}
+
+#[test]
+fn a_root_that_is_reset_while_the_driver_is_at_work_brings_a_chown_after_all() {
+    for after in [0.1, 1.0, 1.9] {
+        let mut world = World::new(Setting { publish: 2.0, ..Setting::default() });
+        world.start("db", OnRootMismatch, 2.0, Trouble::None);
+        world.now += 300.0;
+        world.reset_root(1.2 + after);
+        world.restart_kubelet(2.0);
+        assert_exact(&world, Evidence::Ctime);
+    }
+}

@@ -64,7 +64,7 @@ fn a_root_that_stays_wrong_proves_nothing_on_storage_that_ignores_a_chown() {
 #[test]
 fn silence_never_erases_a_chown_that_was_timed() {
     let mut world = World::with_walk(Setting { log: Log::Quiet, ..Setting::default() }, 5.0);
-    world.reset_root();
+    world.reset_root(0.0);
     world.setting.driver = Driver::AppliesGroup;
     world.start("new", Always, 0.0, Trouble::None);
     assert_eq!(verdict(&world), (NextStart::Chown, true, true));

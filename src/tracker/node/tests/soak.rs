@@ -42,6 +42,7 @@ fn story(random: &mut Rng, watches: Watches) -> Story {
         publish: pick(random, &[0.0, 0.0, 0.2, 2.0]),
         log: pick(random, &[Log::Missing, Log::Quiet, Log::Verbose]),
         log_delay: 0.05,
+        api_delay: pick(random, &[0.0, 0.0, 0.3]),
         watches,
         ..Setting::default()
     });
@@ -69,7 +70,11 @@ fn story(random: &mut Rng, watches: Watches) -> Story {
         world.now += 2.0;
         match random.u8(..6) {
             0 => world.restart_kubelet(seconds),
-            1 => world.reset_root(),
+            1 => world.reset_root(0.0),
+            2 => {
+                world.reset_root(1.2 + random.f64() * world.setting.publish);
+                world.restart_kubelet(seconds);
+            }
             _ => {}
         }
         world.now += 2.0;

@@ -239,9 +239,8 @@ impl Run {
         }];
         let workload = Workload { kind: "StatefulSet".into(), name: "db".into() };
         let resolution = Resolution { workload, bindings, kubelet_minor: None };
-        for update in [Update::Pod(name.into(), facts), Update::Resolved(name.into(), resolution)] {
-            self.send(0.0, Observation::Cluster(update));
-        }
+        self.send(0.0, Observation::Cluster(Update::Pod(name.into(), facts)));
+        self.send(self.setting.api_delay, Observation::Cluster(Update::Resolved(name.into(), resolution)));
     }
 
     fn take_turn(&mut self) {
