@@ -14,8 +14,8 @@ const COMPUTING_IN_MEMORY: f64 = 7e-6;
 const TYPICAL_DIRECTORY_SHARE: f64 = 0.1;
 const TYPICAL_DISK_SECONDS: f64 = 0.001;
 const TYPICAL_REQUEST_SECONDS: f64 = 0.002;
-/// A census is too gentle to find most disks' caps. Cloud disks are sold from 3,000 reads a second.
-const TYPICAL_READS_A_SECOND: f64 = 4000.0;
+/// A census is too gentle to find most disks' caps. This is what a cloud disk has by default.
+const TYPICAL_READS_A_SECOND: f64 = 3000.0;
 
 /// ext4 reads a block for each directory, and inodes 32 blocks at a time.
 const EXT4_ENTRIES_A_READ: f64 = 100.0;

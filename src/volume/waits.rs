@@ -9,6 +9,9 @@ use super::pace::Effort;
 /// Waits to a median. Fewer would let a few lucky reads pass for the storage's latency.
 const WINDOW: usize = 15;
 
+/// Threads multiply so fast that a slow disk has a queue within the first window, but not for this many waits.
+const FIRST: usize = 5;
+
 /// Waits that average this many times the quietest were spent in a queue.
 const QUEUED: f64 = 1.5;
 
@@ -42,6 +45,7 @@ pub struct Waits {
     busy: f64,
     medians: Medians,
     quietest: Option<f64>,
+    first: [f64; FIRST],
     pub evidence: Evidence,
 }
 
@@ -72,6 +76,9 @@ impl Waits {
         if !is_cold {
             return None;
         }
+        if let Some(first) = self.first.get_mut(self.count as usize) {
+            *first = effort.waiting;
+        }
         self.count += 1;
         self.waited += effort.waiting;
         self.busy += effort.waiting / working as f64;
@@ -82,11 +89,13 @@ impl Waits {
     }
 
     pub fn cold_reads(&self) -> Option<ColdReads> {
-        let (latency, count) = (self.quietest?, self.count as f64);
+        let (quietest, count) = (self.quietest?, self.count as f64);
+        let has_queued = self.waited / count > QUEUED * quietest;
+        let latency = if has_queued { quietest.min(median(&mut { self.first })?) } else { quietest };
         Some(ColdReads {
             count: self.count,
             seconds_each: latency.max(self.busy / count),
-            most_a_second: (self.waited / count > QUEUED * latency).then(|| count / self.busy),
+            most_a_second: has_queued.then(|| count / self.busy),
         })
     }
 }
@@ -114,6 +123,19 @@ mod tests {
         assert_eq!(estimate(1.1), (1.0, None));
         assert_eq!(estimate(7.0), (1.0, Some(2.8)));
         assert_eq!(estimate(40.0), (2.0, Some(0.5)));
+    }
+
+    #[test]
+    fn a_queue_that_builds_from_the_second_read_on_is_not_latency_either() {
+        let mut waits = Waits::default();
+        for read in 0..3000 {
+            let queue = read.min(60);
+            waits.record(
+                Effort { running: 0.0, waiting: 0.001 + 0.0003 * queue as f64, blocks: 8 },
+                queue + 1,
+            );
+        }
+        assert!(waits.cold_reads().unwrap().seconds_each < 0.002);
     }
 
     #[test]

@@ -30,7 +30,7 @@ pub fn by_agent(node: &Node, claim: &str, disk: &CloudDisk) -> Result<f64> {
     node.apply(&[Pod::new(claim).claim(claim).fs_group(GID).policy("OnRootMismatch").object()])?;
     let volume = wait_up_to(LONGEST_CHOWN, "a forecast", || {
         std::thread::sleep(Duration::from_secs(1));
-        Ok(Some(agent.volumes()?["volumes"][0].take()).filter(|volume| volume["drift"].is_object()))
+        Ok(agent.volumes()?["volumes"].get(0).cloned().filter(|volume| volume["drift"].is_object()))
     })?;
     node.delete_pod("default", claim)?;
     seconds(&volume)
