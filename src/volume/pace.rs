@@ -117,9 +117,12 @@ impl Throttle for Pace {
         self.threads
     }
 
-    fn record(&mut self, report: Report, _: &mut Frontier) {
+    fn record(&mut self, report: Report, frontier: &mut Frontier) {
         if let Some(effort) = report.effort {
             self.weigh(effort);
+        }
+        if self.recent.is_mostly_waiting() && frontier.waits.want_a_lull() {
+            self.threads = 1;
         }
     }
 

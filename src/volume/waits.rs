@@ -2,6 +2,7 @@
 //!
 //! Our own threads queue behind each other, which such a walker never does. So its latency is that of our
 //! quietest moment. A cap on operations a second can make it slower still, and shows in our throughput.
+//! A disk at its cap never has a quiet moment, so a long traversal makes one: see [`Waits::want_a_lull`].
 
 use super::ColdReads;
 use super::pace::Effort;
@@ -9,11 +10,11 @@ use super::pace::Effort;
 /// Waits to a median. Fewer would let a few lucky reads pass for the storage's latency.
 const WINDOW: usize = 15;
 
-/// Threads multiply so fast that a slow disk has a queue within the first window, but not for this many waits.
-const FIRST: usize = 5;
-
 /// Waits that average this many times the quietest were spent in a queue.
 const QUEUED: f64 = 1.5;
+
+/// Seconds of a disk's time after which a lull is too short to matter.
+const WORTH_A_LULL: f64 = 1.0;
 
 /// The medians of a series of waits, one for each [`WINDOW`] of them.
 #[derive(Debug, Default)]
@@ -45,7 +46,8 @@ pub struct Waits {
     busy: f64,
     medians: Medians,
     quietest: Option<f64>,
-    first: [f64; FIRST],
+    /// Waits in a row, up to two windows, that had the storage to themselves. A whole window lies among them.
+    lone_waits: usize,
     pub evidence: Evidence,
 }
 
@@ -76,8 +78,8 @@ impl Waits {
         if !is_cold {
             return None;
         }
-        if let Some(first) = self.first.get_mut(self.count as usize) {
-            *first = effort.waiting;
+        if self.lone_waits < 2 * WINDOW {
+            self.lone_waits = if working == 1 { self.lone_waits + 1 } else { 0 };
         }
         self.count += 1;
         self.waited += effort.waiting;
@@ -88,14 +90,17 @@ impl Waits {
         Some(effort.waiting)
     }
 
+    /// Whether one thread should work alone for now, so that the latency can be told from the queue.
+    pub fn want_a_lull(&self) -> bool {
+        self.evidence == Evidence::Blocks && self.busy >= WORTH_A_LULL && self.lone_waits < 2 * WINDOW
+    }
+
     pub fn cold_reads(&self) -> Option<ColdReads> {
-        let (quietest, count) = (self.quietest?, self.count as f64);
-        let has_queued = self.waited / count > QUEUED * quietest;
-        let latency = if has_queued { quietest.min(median(&mut { self.first })?) } else { quietest };
+        let (latency, count) = (self.quietest?, self.count as f64);
         Some(ColdReads {
             count: self.count,
             seconds_each: latency.max(self.busy / count),
-            most_a_second: has_queued.then(|| count / self.busy),
+            most_a_second: (self.waited / count > QUEUED * latency).then(|| count / self.busy),
         })
     }
 }
@@ -126,16 +131,14 @@ mod tests {
     }
 
     #[test]
-    fn a_queue_that_builds_from_the_second_read_on_is_not_latency_either() {
-        let mut waits = Waits::default();
-        for read in 0..3000 {
-            let queue = read.min(60);
-            waits.record(
-                Effort { running: 0.0, waiting: 0.001 + 0.0003 * queue as f64, blocks: 8 },
-                queue + 1,
-            );
+    fn a_disk_that_is_always_at_its_cap_gets_one_lull_which_shows_its_latency() {
+        let (mut waits, mut lone_reads) = (Waits::default(), 0);
+        for _ in 0..10_000 {
+            let (waiting, threads) = if waits.want_a_lull() { (0.001, 1) } else { (0.02, 60) };
+            lone_reads += usize::from(threads == 1);
+            waits.record(Effort { running: 0.0, waiting, blocks: 8 }, threads);
         }
-        assert!(waits.cold_reads().unwrap().seconds_each < 0.002);
+        assert_eq!((waits.cold_reads().unwrap().seconds_each, lone_reads), (0.001, 2 * WINDOW));
     }
 
     #[test]

@@ -25,7 +25,12 @@ const SHORTEST_SHARE: f64 = 0.04;
 const ROUND_TRIP: f64 = 0.0002;
 /// Entries that seem to have cost this many single visits each had neighbours that are gone.
 const THINNED: f64 = 1.8;
-/// The same for the median gap on a disk, where gaps vary more.
+/// A gap within this multiple of the shortest is a single visit too.
+const SAME_GAP: f64 = 1.25;
+/// Where one name in n is left, one gap in n is a single visit. With less than this share of that, the
+/// shortest gaps are only the noise of a coarse clock.
+const LEAST_SINGLES: f64 = 0.6;
+/// As [`THINNED`], for the median gap on a disk, where gaps vary more.
 const THINNED_ON_DISK: f64 = 3.0;
 
 /// The entries between the chain's ends when it was laid. `None` if there is no telling how many have gone.
@@ -126,7 +131,10 @@ impl Neighbours {
         let quantile = |share: f64| self.gaps[(share * self.gaps.len() as f64) as usize];
         let shortest = quantile(SHORTEST_SHARE);
         let by_shortest = seconds / (shortest * (1.0 + LISTING * directory_share));
-        if shortest >= ROUND_TRIP && by_shortest > THINNED * most as f64 {
+        let singles = self.gaps.partition_point(|&gap| gap <= SAME_GAP * shortest) as f64;
+        let survival = most as f64 / by_shortest;
+        let is_borne_out = mostly_emptied || singles >= LEAST_SINGLES * survival * self.gaps.len() as f64;
+        if shortest >= ROUND_TRIP && survival < 1.0 / THINNED && is_borne_out {
             return Some(by_shortest as u64);
         }
         // Deleting every nth name of a directory leaves even gaps.
@@ -159,5 +167,23 @@ mod tests {
             assert_eq!(count(0.000_01, emptied, |_| random.u8(..10) == 0), None);
         }
         assert_eq!(count(0.002, 12, |rank| rank % 10 == 0), None);
+    }
+
+    const VISIT: f64 = 0.002;
+
+    /// The count for a walk of 10,000 entries, of which `left` are there now, among newcomers.
+    fn visited(left: u64, gap: impl FnMut() -> f64) -> Option<u64> {
+        let gaps = std::iter::repeat_with(gap).take(500).collect();
+        Neighbours { gaps, directories: 12, emptied: 0 }.entries(10_000.0 * VISIT, left * 7 / 10, left, 0.0)
+    }
+
+    #[test]
+    fn gaps_show_deleted_neighbours_by_their_multiples_and_not_by_their_noise() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let noisy = visited(10_000, || VISIT * (0.4 + 1.2 * random.f64()));
+        let thinned = visited(2500, || VISIT * (1..).find(|_| random.u8(..4) == 0).map_or(0.0, f64::from));
+        for count in [noisy, thinned] {
+            assert!(count.is_some_and(|count| count.abs_diff(10_000) < 500), "{noisy:?} {thinned:?}");
+        }
     }
 }
