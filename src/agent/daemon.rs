@@ -116,7 +116,12 @@ pub async fn run(options: &Options, parts: Parts) -> anyhow::Result<()> {
                 }
             }
             Some(update) = updates.recv() => daemon.observe(Observation::Cluster(update)),
-            Some(done) = results.recv() => daemon.finish(done),
+            Some(done) = results.recv() => {
+                daemon.finish(done);
+                while let Ok(done) = results.try_recv() {
+                    daemon.finish(done);
+                }
+            }
             () = tokio::time::sleep(pause) => {}
         }
     }

@@ -188,10 +188,8 @@ impl Workers {
         news
     }
 
-    /// Stops long work on mounts that are about to go, and returns each change in a mount's health.
     pub fn supervise(&mut self, now: Steady, is_leaving: impl Fn(&SetupKey) -> bool) -> Vec<Observation> {
-        let changes = self.tasks.supervise(now, is_leaving);
-        changes.into_iter().map(|(key, health)| Observation::Health(key, health)).collect()
+        self.tasks.supervise(now, is_leaving)
     }
 }
 

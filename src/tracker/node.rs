@@ -62,6 +62,8 @@ pub enum Observation {
     },
     Touched(WalkId, Touch),
     Health(SetupKey, Health),
+    /// Seconds for which a mount has hung, that no earlier observation has given.
+    HungFor(SetupKey, f64),
     Counted {
         volume: VolumeId,
         began: Steady,
@@ -186,6 +188,7 @@ impl Tracker {
                     mount.health = health;
                 }
             }
+            Observation::HungFor(key, seconds) => self.hung(&key, seconds),
             Observation::Counted { volume, began, census } => self.counted(&volume, began, census, now),
             Observation::ReadAhead(key, walk, news) => self.read_ahead(&key, walk, news, now),
             Observation::Sampled { key, began, sample, pod } => self.sampled(&key, began, &sample, &pod),

@@ -40,7 +40,7 @@ pub use track::{Pace, Progress};
 pub use witnesses::Witnesses;
 
 use crate::time::Steady;
-use crate::volume::trail::{LONGEST_PUBLISH, Look, Sighting};
+use crate::volume::trail::{Look, Sighting};
 use crate::volume::watch::Touch;
 
 /// Seconds between looks while a walk is awaited or running. Within these it is a tenth of the time so far.
@@ -93,6 +93,8 @@ pub enum Sign<'a> {
     Waited,
     /// The walker's own rules say that it does not walk this time.
     RuledOut,
+    /// What had ruled it out no longer holds.
+    RuledIn,
 }
 
 impl Walk {
@@ -106,6 +108,7 @@ impl Walk {
             (Self::Ended(Finding::Unseen(_) | Finding::Unknown), Sign::Told(told)) if told.is_proof() => {
                 Self::expect(now).step(sign, signature, now)
             }
+            (Self::Ended(Finding::Unknown), Sign::RuledIn) => Self::expect(now),
             (Self::Expected(mut witnesses) | Self::Suspected(mut witnesses), _)
                 if witnesses.prove_it(signature) =>
             {
@@ -131,18 +134,20 @@ impl Walk {
     fn conclude(mut self, sign: Sign<'_>, signature: &Signature, now: Steady) -> Self {
         let finding = match (&mut self, sign) {
             (Self::Ended(_), _)
-            | (_, Sign::Touched(_) | Sign::Told(_) | Sign::Advanced(_) | Sign::RuledOut) => None,
+            | (_, Sign::Touched(_) | Sign::Told(_) | Sign::Advanced(_) | Sign::RuledOut | Sign::RuledIn) => {
+                None
+            }
             (Self::Running(witnesses), _) => ending::of_running(witnesses, signature, now),
             (Self::Expected(witnesses) | Self::Suspected(witnesses), _) if signature.closed().is_some() => {
                 ending::of_unproven(witnesses, signature, now)
             }
             (Self::Expected(witnesses), _) => {
                 let has_tried = witnesses.has_read_lead() || matches!(sign, Sign::Waited);
-                (is_overdue(signature, now) && has_tried).then_some(Finding::Unknown)
+                (signature.opening.is_overdue(now) && has_tried).then_some(Finding::Unknown)
             }
             (Self::Suspected(witnesses), _) => {
                 let is_quiet = witnesses.quiet_for(now) > patience(signature, now);
-                (is_overdue(signature, now) && is_quiet).then_some(Finding::Unknown)
+                (signature.opening.is_overdue(now) && is_quiet).then_some(Finding::Unknown)
             }
         };
         finding.map_or(self, Self::Ended)
@@ -209,15 +214,10 @@ impl Walk {
 
 fn is_worth_seeking(witnesses: &Witnesses, signature: &Signature, now: Steady) -> bool {
     // A repeat that began long ago is most likely long over.
-    let is_due = signature.closing == Closing::Awaited || !is_overdue(signature, now);
+    let is_due = signature.closing == Closing::Awaited || !signature.opening.is_overdue(now);
     let may_be_missed = signature.ground.timekeeper != Timekeeper::Node && is_due;
     let is_late = witnesses.has_read_lead() && witnesses.followed_for(now) > BLIND_SECONDS;
     signature.closed().is_none() && (witnesses.have_a_sign() || (may_be_missed && is_late))
-}
-
-/// Whether the walk would have begun by now.
-fn is_overdue(signature: &Signature, now: Steady) -> bool {
-    now - signature.opening.earliest() > LONGEST_PUBLISH
 }
 
 fn patience(signature: &Signature, now: Steady) -> f64 {

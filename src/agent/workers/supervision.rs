@@ -1,11 +1,11 @@
 //! Telling from the work under way on a mount whether its storage answers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::kubelet::paths::SetupKey;
 use crate::time::Steady;
-use crate::tracker::node::Health;
+use crate::tracker::node::{Health, Observation};
 use crate::volume::Control;
 use crate::volume::watch::WalkId;
 
@@ -40,8 +40,8 @@ struct Task {
 pub struct Tasks {
     running: BTreeMap<u64, Task>,
     tickets: u64,
-    /// The mounts that were not answering at the last check.
-    unwell: BTreeMap<SetupKey, Health>,
+    /// The mounts that were not answering at the last check, each with the longest wait on it.
+    unwell: BTreeMap<SetupKey, f64>,
 }
 
 impl Tasks {
@@ -69,49 +69,62 @@ impl Tasks {
         })
     }
 
-    pub fn supervise(
-        &mut self,
-        now: Steady,
-        is_leaving: impl Fn(&SetupKey) -> bool,
-    ) -> Vec<(SetupKey, Health)> {
+    /// Stops long work on mounts that hang or are about to go, and returns the news of their health.
+    pub fn supervise(&mut self, now: Steady, is_leaving: impl Fn(&SetupKey) -> bool) -> Vec<Observation> {
         let mut unwell = BTreeMap::new();
         for task in self.running.values_mut() {
-            let health = task.check(now);
-            if task.hold != Hold::Brief && (health == Health::Hung || is_leaving(&task.key)) {
+            let waited = task.check(now);
+            if task.hold != Hold::Brief && (health(waited) == Health::Hung || is_leaving(&task.key)) {
                 task.control.stop();
             }
-            if health != Health::Answering {
-                let worst = unwell.entry(task.key.clone()).or_insert(health);
-                *worst = health.max(*worst);
+            if health(waited) != Health::Answering {
+                let longest = unwell.entry(task.key.clone()).or_insert(waited);
+                *longest = waited.max(*longest);
             }
         }
         let before = std::mem::replace(&mut self.unwell, unwell);
-        let recovered =
-            before.keys().filter(|key| !self.unwell.contains_key(key)).map(|key| (key, &Health::Answering));
-        let changed =
-            self.unwell.iter().filter(|(key, health)| before.get(key) != Some(health)).chain(recovered);
-        let changes: Vec<_> = changed.map(|(key, health)| (key.clone(), *health)).collect();
-        for (key, health) in &changes {
-            if *health == Health::Hung {
-                tracing::warn!(pod_uid = %key.pod, volume = key.volume, "volume does not answer");
-            } else if before.get(key) == Some(&Health::Hung) {
-                tracing::info!(pod_uid = %key.pod, volume = key.volume, "volume answers again");
-            }
+        let keys: BTreeSet<_> = before.keys().chain(self.unwell.keys()).collect();
+        let wait = |waits: &BTreeMap<SetupKey, f64>, key| waits.get(key).copied().unwrap_or(0.0);
+        keys.into_iter().flat_map(|key| news(key, wait(&before, key), wait(&self.unwell, key))).collect()
+    }
+}
+
+/// What it means that the longest wait on a mount has gone from `before` to `waited` seconds.
+fn news(key: &SetupKey, before: f64, waited: f64) -> Vec<Observation> {
+    let (was, is) = (health(before), health(waited));
+    let mut news = Vec::new();
+    if is != was {
+        news.push(Observation::Health(key.clone(), is));
+    }
+    match (was, is) {
+        (Health::Hung, Health::Hung) => {
+            news.push(Observation::HungFor(key.clone(), (waited - before).max(0.0)))
         }
-        changes
+        (_, Health::Hung) => {
+            tracing::warn!(pod_uid = %key.pod, volume = key.volume, "volume does not answer");
+            news.push(Observation::HungFor(key.clone(), waited));
+        }
+        (Health::Hung, _) => tracing::info!(pod_uid = %key.pod, volume = key.volume, "volume answers again"),
+        _ => {}
+    }
+    news
+}
+
+fn health(waited: f64) -> Health {
+    match waited {
+        HUNG.. => Health::Hung,
+        STALLED.. => Health::Stalled,
+        _ => Health::Answering,
     }
 }
 
 impl Task {
-    fn check(&mut self, now: Steady) -> Health {
+    /// Returns the seconds since it last finished a call.
+    fn check(&mut self, now: Steady) -> f64 {
         let (calls, gap) = (self.control.calls(), now.since(self.checked).min(LONGEST_GAP));
         self.waited = if calls == self.calls { self.waited + gap } else { 0.0 };
         (self.calls, self.checked) = (calls, now);
-        match self.waited {
-            HUNG.. => Health::Hung,
-            STALLED.. => Health::Stalled,
-            _ => Health::Answering,
-        }
+        self.waited
     }
 }
 
@@ -128,23 +141,30 @@ mod tests {
     fn a_stuck_task_stalls_and_then_hangs_its_mount_until_it_ends() {
         let mut tasks = Tasks::default();
         let (ticket, control) = tasks.add(key(), 1, Hold::Long, at(0.0));
-        let mut changes = Vec::new();
+        let (mut changes, mut hung) = (Vec::new(), 0.0);
         for second in 1..=20 {
-            changes.extend(
-                tasks.supervise(at(second.into()), |_| false).into_iter().map(|(_, it)| (second, it)),
-            );
+            for news in tasks.supervise(at(second.into()), |_| false) {
+                match news {
+                    Observation::Health(_, health) => changes.push((second, health)),
+                    Observation::HungFor(_, seconds) => hung += seconds,
+                    other => panic!("{other:?}"),
+                }
+            }
         }
-        assert_eq!(changes, [(2, Health::Stalled), (10, Health::Hung)]);
+        assert_eq!((changes, hung), (vec![(2, Health::Stalled), (10, Health::Hung)], 20.0));
         assert!(control.is_stopped());
         tasks.remove(ticket);
-        assert_eq!(tasks.supervise(at(21.0), |_| false), [(key(), Health::Answering)]);
+        assert!(matches!(
+            tasks.supervise(at(21.0), |_| false)[..],
+            [Observation::Health(_, Health::Answering)]
+        ));
     }
 
     #[test]
     fn a_pause_of_the_agent_is_no_hang() {
         let mut tasks = Tasks::default();
         tasks.add(key(), 1, Hold::Brief, at(0.0));
-        assert_eq!(tasks.supervise(at(600.0), |_| false), []);
+        assert!(tasks.supervise(at(600.0), |_| false).is_empty());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use super::reading::Reading;
 use crate::kubelet::ownership::Ownership;
 use crate::time::{Steady, StorageTime, Time, Window};
 use crate::tracker::walk::{Closed, Closing, Company, Finding, Opening, Outcome, Sign, Signature, Walk};
-use crate::volume::trail::{LONGEST_PUBLISH, Sighting};
+use crate::volume::trail::Sighting;
 use crate::volume::watch::WalkId;
 
 /// A marker's one write can move its mtime twice, this many seconds apart at most.
@@ -71,6 +71,8 @@ pub struct Attempt {
     pub is_claimed: bool,
     pub walk: Walk,
     pub reading: Reading,
+    /// The seconds for which the storage has hung while the walk was open.
+    pub hung: f64,
     pub duty: Duty,
 }
 
@@ -87,6 +89,7 @@ impl Attempt {
             is_claimed: false,
             walk: Walk::expect(now),
             reading: Reading::default(),
+            hung: 0.0,
             duty: Duty::Follow,
         }
     }
@@ -187,25 +190,19 @@ impl Attempt {
     }
 
     /// The kubelet tests the root only when the driver answers, and until then an application can spoil it.
-    /// The walk is then expected after all. Its absence proves nothing, since the test may have come first.
-    pub fn doubt_skip(&mut self, root: Ownership, fs_group: u32, now: Steady) {
-        let may_be_untested = self.closed.is_none() && now - self.opening.earliest() < LONGEST_PUBLISH;
-        let Some(outset) = self.outset.as_mut().filter(|it| it.promises_a_skip(fs_group)) else { return };
-        if may_be_untested && !root.root_mismatches(fs_group).is_empty() {
-            outset.is_root_spoilt = true;
-            if self.walk.finding() == Some(&Finding::Unknown) {
-                self.walk = Walk::expect(now);
-            }
-        }
+    /// Returns whether that has just happened. No walk after it proves nothing, as the test may have come first.
+    pub fn note_spoilt_root(&mut self, root: Ownership, fs_group: u32, now: Steady) -> bool {
+        let may_be_untested = self.closed.is_none() && !self.opening.is_overdue(now);
+        let Some(outset) = self.outset.as_mut().filter(|it| it.promises_a_skip(fs_group)) else {
+            return false;
+        };
+        outset.is_root_spoilt = may_be_untested && !root.root_mismatches(fs_group).is_empty();
+        outset.is_root_spoilt
     }
 
     pub fn step(&mut self, sign: Sign<'_>, signature: &Signature, now: Steady) {
         let walk = std::mem::replace(&mut self.walk, Walk::Ended(Finding::Unknown));
         self.walk = walk.step(sign, signature, now);
-        // While it was read ahead of, the walk had no landmarks to show a stall by.
-        if let Walk::Ended(Finding::Walked(ended)) = &mut self.walk {
-            ended.stalled = ended.stalled.max(self.reading.stalled.min(ended.seconds));
-        }
         if self.is_open() {
             self.duty = Duty::Follow;
         } else if self.duty == Duty::Follow {

@@ -57,8 +57,9 @@ impl Tracker {
             self.read_ledger(key, now);
         }
         if let GroupRequest { fs_group: Some(gid), policy: ChangePolicy::OnRootMismatch } = self.request(key)
+            && self.latest_mut(key).note_spoilt_root(sighting.root.ownership, gid, now)
         {
-            self.latest_mut(key).doubt_skip(sighting.root.ownership, gid, now);
+            self.tell(key, self.mounts[key].attempts.len() - 1, Sign::RuledIn, now);
         }
         self.tell(key, self.mounts[key].attempts.len() - 1, Sign::Looked(&sighting), now);
         if let Some(published) = superseded {
@@ -128,6 +129,12 @@ impl Tracker {
                 attempt.close(Closed { at, ..unknown });
             }
         }
+    }
+
+    /// One of the agent's calls has now waited this many seconds more on storage that hangs.
+    pub(super) fn hung(&mut self, key: &SetupKey, seconds: f64) {
+        let attempts = self.mounts.get_mut(key).into_iter().flat_map(|mount| &mut mount.attempts);
+        attempts.filter(|attempt| attempt.is_open()).for_each(|attempt| attempt.hung += seconds);
     }
 
     pub(super) fn touched(&mut self, walk: WalkId, touch: &Touch, now: Steady) {
@@ -235,7 +242,7 @@ impl Tracker {
 
     pub(super) fn tell(&mut self, key: &SetupKey, index: usize, sign: Sign<'_>, now: Steady) {
         let mount = &self.mounts[key];
-        if !mount.attempts[index].is_open() && !matches!(sign, Sign::Told(_)) {
+        if !mount.attempts[index].is_open() && !matches!(sign, Sign::Told(_) | Sign::RuledIn) {
             return;
         }
         let signature = self.signature(key, &mount.attempts[index], now);
@@ -285,6 +292,8 @@ impl Tracker {
                 timekeeper: mount.timekeeper.unwrap_or_default(),
                 old_stamp: attempt.old_stamp,
                 census: census.map(|(census, _)| census.clone()),
+                // Both may have seen the same hang.
+                stood_still: attempt.hung.max(attempt.reading.stalled),
             },
         }
     }

@@ -14,6 +14,8 @@ use crate::volume::watch::WalkId;
 
 /// The application may reset the root soon after it starts, so the first pauses at rest are this short.
 const SHORTEST_REST: f64 = 0.2;
+/// Looks at rest are made together, so that the agent wakes this often in one rest and not once for each volume.
+const BEATS_A_REST: f64 = 4.0;
 /// Seconds between tries at a volume that cannot be read.
 const UNREADABLE_PAUSE: f64 = 1.0;
 /// A running pod's volumes have been in the mount table for this many seconds.
@@ -113,6 +115,12 @@ impl Mount {
     }
 }
 
+/// The last beat that is no later than `time`.
+fn on_the_beat(time: Steady, beat: f64) -> Steady {
+    let epoch = Steady::default();
+    epoch + ((time - epoch) / beat).floor() * beat
+}
+
 impl Tracker {
     /// The looks that are due.
     pub fn probes(&mut self, now: Steady) -> Vec<Probe> {
@@ -180,7 +188,9 @@ impl Tracker {
             Place::Mounted(_) => 0.0,
             Place::Logged | Place::Gone => SHORTEST_REST,
         };
-        mount.hasten(now + pause.unwrap_or(rest).max(least));
+        let due = now + pause.unwrap_or(rest).max(least);
+        let is_at_rest = pause.is_none() && rest == longest_rest && rest > least;
+        mount.hasten(if is_at_rest { on_the_beat(due, rest / BEATS_A_REST) } else { due });
     }
 
     pub fn is_mounted(&self, key: &SetupKey) -> bool {

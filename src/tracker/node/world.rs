@@ -15,6 +15,11 @@ use crate::kubelet::refusal::Refusal;
 use crate::tracker::walk::Ending;
 
 pub const ENTRIES: u64 = 601;
+/// Seconds that the kubelet takes to restart, and then to turn to each volume.
+const KUBELET_START: f64 = 1.0;
+const KUBELET_RESYNC: f64 = 0.2;
+/// From a restart of the kubelet to its first call of the driver.
+pub const UNTIL_REPUBLISH: f64 = KUBELET_START + KUBELET_RESYNC;
 /// When the first pod's volume is mounted, unless its driver is slow.
 pub const MOUNT: f64 = 10.0;
 /// From the end of a set-up to the first container.
@@ -205,9 +210,9 @@ impl World {
 
     /// The kubelet sets the volume up again for each running pod in turn.
     pub fn restart_kubelet(&mut self, seconds: f64) {
-        self.then(1.0, "", Event::KubeletStarted);
+        self.then(KUBELET_START, "", Event::KubeletStarted);
         for (pod, policy) in self.running.clone() {
-            self.then(0.2, pod, Event::Published);
+            self.then(KUBELET_RESYNC, pod, Event::Published);
             self.now += 0.01 + self.setting.publish;
             self.set_up(pod, policy, seconds, Trouble::None);
         }

@@ -217,7 +217,8 @@ fn measure(witnesses: &Witnesses, signature: &Signature, ending: Ending, now: St
         seconds,
         evidence,
         ending,
-        stalled: track.stalled(),
+        // A hang between two landmarks that lie far apart passes for the walk's pace.
+        stalled: track.stalled().max(signature.ground.stood_still.min(seconds)),
         pace,
         ratio: ratio.filter(|_| pace.is_some()),
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::time::{Steady, StorageTime, Window};
-use crate::volume::trail::Mark;
+use crate::volume::trail::{LONGEST_PUBLISH, Mark};
 use crate::volume::{Census, Filesystem, Stamp};
 
 #[derive(Clone, Debug)]
@@ -51,6 +51,11 @@ impl Opening {
             Self::Called(time) | Self::Missed(time) => time,
         }
     }
+
+    /// Whether the walk would have begun by now.
+    pub fn is_overdue(self, now: Steady) -> bool {
+        now - self.earliest() > LONGEST_PUBLISH
+    }
 }
 
 /// Until when the walk can run.
@@ -87,6 +92,8 @@ pub struct Ground {
     /// A stamp from before the window opened.
     pub old_stamp: Option<StorageTime>,
     pub census: Option<Arc<Census>>,
+    /// The seconds for which the agent's own work on the volume has seen it stand still, within the window.
+    pub stood_still: f64,
 }
 
 /// Who besides the walker can change the volume while the window is open.

@@ -80,7 +80,7 @@ impl Witnesses {
             Sign::Told(told) => self.told = self.told.merged(told),
             Sign::Advanced(rank) => self.stamps.advance(rank, signature, now),
             Sign::Waited => self.stirred = now,
-            Sign::RuledOut => {}
+            Sign::RuledOut | Sign::RuledIn => {}
         }
         if let Some(closed) = signature.closed() {
             self.watches.forget_after(closed.at);

@@ -1,6 +1,7 @@
 //! The agent, run directly on a node or deployed as the DaemonSet.
 
 use std::ops::Deref;
+use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -25,17 +26,24 @@ pub struct Endpoint<'a> {
 impl Node {
     /// Starts an agent with these flags, on a port of its own, and waits until it is ready.
     pub fn agent(&self, flags: &[&str]) -> Result<Agent<'_>> {
-        let agent = self.spawn_agent(flags)?;
-        wait_for("the agent to be ready", || agent.get("/readyz")?.text().map(Some))
-            .with_context(|| agent.process.log())?;
-        Ok(agent)
+        self.spawn_agent(flags)?.ready()
+    }
+
+    /// Starts the agent of another build than the one under test.
+    pub fn agent_of(&self, binary: &Path) -> Result<Agent<'_>> {
+        self.spawn_agent_of(binary, &[])?.ready()
     }
 
     /// [`Node::agent`] without the wait.
     pub fn spawn_agent(&self, flags: &[&str]) -> Result<Agent<'_>> {
+        self.spawn_agent_of(&tools::chownwatch_bin(), flags)
+    }
+
+    fn spawn_agent_of(&self, binary: &Path, flags: &[&str]) -> Result<Agent<'_>> {
         static PORT: AtomicU16 = AtomicU16::new(19747);
         let address = format!("{NODE_IP}:{}", PORT.fetch_add(1, Ordering::Relaxed));
-        let mut command = self.chownwatch(&["agent", "--listen", &address]);
+        let mut command = self.command(binary);
+        command.args(["agent", "--listen", &address]);
         let process = self.spawn(command.args(flags).env("NODE_NAME", NODE_NAME))?;
         Ok(Agent { endpoint: Endpoint { node: self, address }, process })
     }
@@ -96,6 +104,12 @@ impl<'a> Deref for Agent<'a> {
 }
 
 impl Agent<'_> {
+    fn ready(self) -> Result<Self> {
+        wait_for("the agent to be ready", || self.get("/readyz")?.text().map(Some))
+            .with_context(|| self.process.log())?;
+        Ok(self)
+    }
+
     /// [`Endpoint::wait_metric`], with the agent's log in the error.
     pub fn wait_metric(&self, name: &str, labels: &[(&str, &str)]) -> Result<f64> {
         self.endpoint.wait_metric(name, labels).with_context(|| self.process.log())

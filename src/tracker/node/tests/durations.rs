@@ -1,6 +1,6 @@
 //! Which walks are told, and how they are timed.
 
-use super::super::world::{Change, Driver, ENTRIES, Event, Log, Storage, Trouble, Watches};
+use super::super::world::{Change, Driver, ENTRIES, Event, Log, Storage, Trouble, UNTIL_REPUBLISH, Watches};
 use super::*;
 use crate::kubelet::ownership::ChangePolicy::{Always, OnRootMismatch};
 use crate::kubelet::refusal::Refusal;
@@ -240,7 +240,7 @@ fn a_root_that_is_reset_while_the_driver_is_at_work_brings_a_chown_after_all() {
         let mut world = World::new(Setting { publish: 2.0, ..Setting::default() });
         world.start("db", OnRootMismatch, 2.0, Trouble::None);
         world.now += 300.0;
-        world.reset_root(1.2 + after);
+        world.reset_root(UNTIL_REPUBLISH + after);
         world.restart_kubelet(2.0);
         assert_exact(&world, Evidence::Ctime);
     }

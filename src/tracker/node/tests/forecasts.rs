@@ -85,6 +85,14 @@ fn a_hang_is_shown_while_it_lasts_and_does_not_become_the_rate() {
 }
 
 #[test]
+fn a_hang_is_known_though_the_agent_sees_no_landmark_between_it_and_the_end() {
+    let mut world = World::with_walk(Setting::default(), 2.0);
+    world.start("new", Always, 5.0, Trouble::Hang { at: 0.2, seconds: 12.0 });
+    world.at(world.walks[1].began + 13.01, Event::AgentPaused(5.0));
+    assert_observed(&world, 100.0, 5.0);
+}
+
+#[test]
 fn a_recount_in_mid_walk_does_not_lose_sight_of_a_hang() {
     let mut world = World::new(Setting::default());
     world.start("db", Always, 10.0, Trouble::Hang { at: 0.5, seconds: 12.0 });

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::super::world::{Change, Driver, Event, Log, Storage, Trouble, Truth, Watches};
+use super::super::world::{Change, Driver, Event, Log, Storage, Trouble, Truth, UNTIL_REPUBLISH, Watches};
 use super::*;
 use crate::kubelet::log::Step;
 use crate::kubelet::ownership::ChangePolicy;
@@ -72,7 +72,7 @@ fn story(random: &mut Rng, watches: Watches) -> Story {
             0 => world.restart_kubelet(seconds),
             1 => world.reset_root(0.0),
             2 => {
-                world.reset_root(1.2 + random.f64() * world.setting.publish);
+                world.reset_root(UNTIL_REPUBLISH + random.f64() * world.setting.publish);
                 world.restart_kubelet(seconds);
             }
             _ => {}

@@ -24,6 +24,7 @@ const REACTION: f64 = 0.008;
 const HEARTBEAT: f64 = 0.02;
 /// The workers' patience with a call that does not return.
 const STALLED: f64 = 2.0;
+const HUNG: f64 = 10.0;
 
 struct Pod {
     policy: ChangePolicy,
@@ -172,6 +173,10 @@ impl Run {
                 if seconds > STALLED {
                     self.send(STALLED, Observation::Health(path(name).key, Health::Stalled));
                     self.send(seconds, Observation::Health(path(name).key, Health::Answering));
+                }
+                if seconds > HUNG {
+                    self.send(HUNG, Observation::HungFor(path(name).key, HUNG));
+                    self.send(seconds, Observation::HungFor(path(name).key, seconds - HUNG));
                 }
             }
             (Event::AgentPaused(seconds), _) => self.paused = (self.now, self.now + seconds),

@@ -1,6 +1,7 @@
 //! What the agent costs a node: at rest, at a scrape, and when a pod goes.
 //!
-//! With the argument `soak`: through a census of 5 million entries, and after two rounds of 2,000 pods.
+//! With the argument `rest`, only the first. With `soak`: through a census of 5 million entries, and after two rounds of 2,000 pods.
+//! `OTHER_BIN` names another build, such as the last release, to measure at rest beside this one.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -16,12 +17,27 @@ const PODS: &str = "/api/v1/namespaces/default/pods";
 fn main() -> Result<()> {
     let node = &Node::boot(Options::default().max_pods(250))?.context("the lab needs root")?;
     let driver = &node.driver(Driver::new("bench.lab"))?;
-    if std::env::args().any(|argument| argument == "soak") {
-        return churn(node, driver).and_then(|()| large_census(node, driver));
+    match std::env::args().nth(1).as_deref() {
+        Some("soak") => churn(node, driver).and_then(|()| large_census(node, driver)),
+        Some("rest") => at_rest(node, driver),
+        _ => {
+            letting_go(node, driver)?;
+            at_rest(node, driver)?;
+            scrape(node, driver)
+        }
     }
-    letting_go(node, driver)?;
-    at_rest(node, driver)?;
-    scrape(node, driver)
+}
+
+/// By the kernel's clock for the process. The agent's own metric counts in ticks of 10 ms, too coarse for rest.
+fn cpu_seconds(agent: &Agent) -> Result<f64> {
+    let (pid, mut clock) = (agent.process.pid()?, 0);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: each call writes one value, through a pointer to a local of that type.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(is_read, "cannot read the agent's clock");
+    Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
 }
 
 /// The rest of what is resident is the program's code, which is paged in as it is first used.
@@ -100,22 +116,26 @@ fn at_rest(node: &Node, driver: &Driver) -> Result<()> {
         node.request("POST", PODS, Some(&pod.object()))?;
     }
     (0..110).try_for_each(|n| node.wait_ready("default", &format!("app-{n}")).map(drop))?;
-    let agent = node.agent(&[])?;
-    wait_volumes(&agent, 50)?;
-    sleep(Duration::from_secs(15));
-    let cpu = || agent.wait_metric("process_cpu_seconds_total", &[]);
-    let (before, began) = (cpu()?, Instant::now());
-    for _ in 0..3 {
-        sleep(Duration::from_secs(30));
-        agent.metrics()?;
+    let mut agents = vec![("this build", node.agent(&[])?)];
+    if let Some(other) = std::env::var_os("OTHER_BIN") {
+        agents.push(("OTHER_BIN", node.agent_of(other.as_ref())?));
     }
-    sleep(Duration::from_secs(30));
-    let millicores = (cpu()? - before) / began.elapsed().as_secs_f64() * 1e3;
-    println!(
-        "110 pods and 50 volumes, scraped every 30 s for 2 min: {millicores:.2} millicores, {}",
-        memory(&agent)?
-    );
-    delete_pods(node, &agent)
+    agents.iter().try_for_each(|(_, agent)| wait_volumes(agent, 50))?;
+    sleep(Duration::from_secs(15));
+    let before = agents.iter().map(|(_, agent)| cpu_seconds(agent)).collect::<Result<Vec<_>>>()?;
+    let began = Instant::now();
+    for _ in 0..4 {
+        sleep(Duration::from_secs(30));
+        agents.iter().try_for_each(|(_, agent)| agent.metrics().map(drop))?;
+    }
+    for ((name, agent), before) in agents.iter().zip(before) {
+        let millicores = (cpu_seconds(agent)? - before) / began.elapsed().as_secs_f64() * 1e3;
+        println!(
+            "110 pods and 50 volumes, scraped every 30 s for 2 min, {name}: {millicores:.3} millicores, {}",
+            memory(agent)?
+        );
+    }
+    delete_pods(node, &agents[0].1)
 }
 
 fn scrape(node: &Node, driver: &Driver) -> Result<()> {
