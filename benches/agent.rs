@@ -5,7 +5,7 @@ use std::hint::black_box;
 
 use chownwatch::agent::metrics::{Metrics, Sources};
 use chownwatch::agent::sandbox::Confinement;
-use chownwatch::cluster::node::{Binding, Claim, PodFacts, Resolution, Stage, Update};
+use chownwatch::cluster::node::{Binding, BoundClaim, PodFacts, Resolution, Stage, Update};
 use chownwatch::cluster::storage::{GroupRequest, Storage};
 use chownwatch::cluster::workload::Workload;
 use chownwatch::kubelet::ownership::Plugin;
@@ -41,7 +41,8 @@ fn node(now: Steady) -> Tracker {
             block: false,
             shared: false,
         };
-        let claim = Some(Claim { name: format!("data-{name}"), uid: key.pod.0.clone(), disposable: false });
+        let claim =
+            Some(BoundClaim { name: format!("data-{name}"), uid: key.pod.0.clone(), disposable: false });
         let bindings =
             vec![Binding { volume: key.volume.clone(), claim, storage, read_only: false, census: None }];
         tell(Update::Pod(

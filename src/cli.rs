@@ -1,14 +1,15 @@
 //! The command line: a file per command, with its arguments and rendering.
 
 mod agent;
+mod arguments;
 mod audit;
-mod audit_files;
 mod cluster;
 mod completions;
 mod logs;
 mod output;
 mod repair;
 mod scan;
+mod terminal;
 mod top;
 mod why;
 

@@ -1,12 +1,24 @@
-//! The Kubernetes API: pods, claims, drivers and workloads.
+//! The Kubernetes API, and the one model of it that the agent and every command share.
+//!
+//! Objects are reduced as they arrive, from the API server or from manifests, to the plain types in [`pod`],
+//! [`controller`], [`claim`] and [`machine`]. A [`snapshot`] holds those that a command needs.
 
 pub mod agents;
-pub mod inventory;
+pub mod claim;
+pub mod controller;
+pub mod event;
+pub mod header;
 pub mod list;
+pub mod machine;
 pub mod manifests;
 pub mod node;
+pub mod pod;
+pub mod requests;
+pub mod retry;
+pub mod slim;
 pub mod snapshot;
 pub mod storage;
+pub mod whole_pod;
 pub mod workload;
 
 use std::path::Path;

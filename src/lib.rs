@@ -13,6 +13,8 @@ pub mod tracker;
 
 pub mod report;
 
+pub mod remedy;
+
 pub mod forecast;
 
 pub mod cluster;

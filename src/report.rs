@@ -21,6 +21,13 @@ pub struct NodeReport {
     pub volumes: Vec<VolumeReport>,
 }
 
+/// The agents' volumes, each under the node that the API server says its agent is on.
+pub fn volumes(reports: Vec<(String, NodeReport)>) -> impl Iterator<Item = VolumeReport> {
+    reports.into_iter().flat_map(|(node, report)| {
+        report.volumes.into_iter().map(move |volume| VolumeReport { node: node.clone(), ..volume })
+    })
+}
+
 /// One claim or inline volume on one node. Where several pods use it, figures are for the worst of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -19,6 +19,7 @@ mod queue;
 mod ranks;
 pub mod repair;
 mod root;
+mod sign;
 mod stamp;
 mod survey;
 mod task;

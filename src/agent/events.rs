@@ -63,15 +63,16 @@ impl Reason {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-struct Subject {
+struct Reference {
     kind: &'static str,
     name: String,
     uid: String,
+    field_path: Option<String>,
 }
 
-impl Subject {
+impl Reference {
     fn pod(name: &str, uid: &PodUid) -> Self {
-        Self { kind: "Pod", name: name.into(), uid: uid.0.clone() }
+        Self { kind: "Pod", name: name.into(), uid: uid.0.clone(), field_path: None }
     }
 
     fn claim(volume: &VolumeReport) -> Option<Self> {
@@ -79,6 +80,7 @@ impl Subject {
             kind: "PersistentVolumeClaim",
             name: volume.claim.clone()?,
             uid: volume.claim_uid.clone()?,
+            field_path: None,
         })
     }
 }
@@ -91,14 +93,14 @@ pub struct Draft {
     reason: Reason,
     warning: bool,
     note: String,
-    regarding: Subject,
-    related: Option<Subject>,
+    regarding: Reference,
+    related: Option<Reference>,
 }
 
 impl Draft {
     fn new(
         volume: &VolumeReport,
-        regarding: Subject,
+        regarding: Reference,
         reason: Reason,
         occasion: impl Display,
         note: String,
@@ -106,7 +108,13 @@ impl Draft {
         // Every release must come to the same name, which the standard library's hashers do not promise.
         let about = format!("{}\n{}\n{}\n{occasion}", regarding.uid, volume.volume, reason.as_str());
         let hash = *digest(&SHA256, about.as_bytes()).as_ref().first_chunk().expect("it has 32 bytes");
-        let related = Subject::claim(volume).filter(|claim| *claim != regarding);
+        // `why` tells by this which of a pod's volumes an event is about.
+        let inline = || Reference {
+            field_path: Some(format!("spec.volumes{{{}}}", volume.volume)),
+            ..regarding.clone()
+        };
+        let related =
+            Some(Reference::claim(volume).unwrap_or_else(inline)).filter(|related| *related != regarding);
         Self {
             id: u64::from_be_bytes(hash),
             namespace: volume.namespace.clone(),
@@ -160,7 +168,7 @@ pub fn standing(report: &NodeReport, wall: Time, created: impl Fn(&PodUid) -> Op
             let mut raise = |reason, note| {
                 drafts.push(Draft::new(
                     volume,
-                    Subject::pod(&pod.name, &pod.uid),
+                    Reference::pod(&pod.name, &pod.uid),
                     reason,
                     period(wall, created),
                     note,
@@ -177,10 +185,10 @@ pub fn standing(report: &NodeReport, wall: Time, created: impl Fn(&PodUid) -> Op
             }
         }
         let worst = volume.pods.iter().find(|pod| is_slow(pod));
-        if let Some((pod, claim)) = worst.zip(Subject::claim(volume)) {
+        if let Some((pod, claim)) = worst.zip(Reference::claim(volume)) {
             // Every node that mounts the claim picks the same name, so it gets one event.
             let (occasion, note) = (period(wall, Time::default()), wording::predicted(volume, pod));
-            let related = Some(Subject::pod(&pod.name, &pod.uid));
+            let related = Some(Reference::pod(&pod.name, &pod.uid));
             drafts
                 .push(Draft { related, ..Draft::new(volume, claim, Reason::PredictedSlow, occasion, note) });
         }
@@ -195,10 +203,11 @@ fn in_progress(volume: &VolumeReport, chown: &ChownReport) -> Vec<Draft> {
     let occasion = &format!("{which}, step {step}, deleted {}, stalled {}", chown.pod_deleted, chown.stalled);
     let draft = |pod, note| Draft::new(volume, pod, Reason::InProgress, occasion, note);
     let owner = volume.pods.iter().find(|pod| pod.uid == *uid);
-    let own = owner.map(|pod| draft(Subject::pod(&pod.name, uid), wording::in_progress(volume, pod, chown)));
+    let own =
+        owner.map(|pod| draft(Reference::pod(&pod.name, uid), wording::in_progress(volume, pod, chown)));
     let waiting = chown.waiting_pods.iter().zip(&chown.waiting_uids);
     own.into_iter()
-        .chain(waiting.map(|(name, uid)| draft(Subject::pod(name, uid), wording::queued(volume, chown))))
+        .chain(waiting.map(|(name, uid)| draft(Reference::pod(name, uid), wording::queued(volume, chown))))
         .collect()
 }
 
@@ -214,7 +223,7 @@ pub fn on_finish(finished: &Finished, slow_threshold: f64) -> Option<Draft> {
     };
     let draft = Draft::new(
         volume,
-        Subject::pod(&pod.name, &pod.uid),
+        Reference::pod(&pod.name, &pod.uid),
         reason,
         occasion_of(finished.name, repeat),
         note,

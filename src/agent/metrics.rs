@@ -206,3 +206,25 @@ fn resident_bytes() -> Option<i64> {
     let pages: i64 = std::fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
     Some(pages * rustix::param::page_size() as i64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tracker::node::world::{Setting, World};
+    use crate::volume::trail::fake::at;
+
+    #[test]
+    fn the_page_of_a_node_with_one_timed_chown_stays_as_it_is() {
+        let report = World::with_walk(Setting::default(), 20.0).run(60.0).tracker.report(at(60.0));
+        let mut metrics = Metrics::new(Confinement { landlock: true, seccomp: true });
+        metrics.keep_workloads(&report, at(60.0));
+        let page =
+            metrics.render(report, Sources { log: Some(true), api: true, volumes: true, watches: false });
+        let is_steady =
+            |line: &&str| !["process_", "chownwatch_build_info"].iter().any(|it| line.starts_with(it));
+        let mut lines: Vec<_> =
+            page.lines().filter(is_steady).filter(|line| !line.contains("_bucket{")).collect();
+        lines.sort_unstable();
+        insta::assert_snapshot!(lines.join("\n"));
+    }
+}

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use jiff::SignedDuration;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::Status;
+use super::arguments::seconds;
 use super::cluster::block_on;
 use crate::agent::follow::LogArgs;
 use crate::agent::{self, Listen, Options};
@@ -67,13 +67,6 @@ pub struct Args {
 enum Switch {
     On,
     Off,
-}
-
-pub(super) fn seconds(text: &str) -> Result<f64, &'static str> {
-    let duration = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
-    duration
-        .map(|duration| duration.as_secs_f64())
-        .ok_or("expected a positive duration such as 500ms, 30s or 1h30m")
 }
 
 fn address(text: &str) -> Result<Listen, &'static str> {

@@ -1,5 +1,6 @@
 //! `chownwatch audit`
 
+mod files;
 mod render;
 
 use std::path::PathBuf;
@@ -10,10 +11,9 @@ use super::Status;
 use super::cluster::{ClusterArgs, block_on};
 use super::output::Output;
 use crate::cluster::agents::{self, Answers};
-use crate::cluster::inventory;
-use crate::diagnose::audit::{self, Report, Target};
-
-use crate::report::NodeReport;
+use crate::cluster::snapshot::{Reader, Snapshot};
+use crate::diagnose::audit::{self, Audit};
+use crate::report::{self, NodeReport};
 
 /// List the workloads that pay for fsGroup, with the fix for each
 ///
@@ -39,39 +39,42 @@ pub struct Args {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<Status> {
-    if !args.files.is_empty() {
-        return super::audit_files::run(&args.files, &args.cluster, args.output);
-    }
-    print(&block_on(examine(&args.cluster))?, args.output)
+    let audit = match &args.files[..] {
+        [] => block_on(examine(&args.cluster))?,
+        paths => block_on(files::examine(paths, &args.cluster))?,
+    };
+    args.output.print(&audit, |out| render::report(out, &audit))?;
+    Ok(Status::fine_if(audit.findings.is_empty()))
 }
 
-pub(super) fn print(report: &Report, output: Output) -> anyhow::Result<Status> {
-    output.print(report, |out| render::report(out, report))?;
-    Ok(Status::fine_if(report.findings.is_empty()))
-}
-
-async fn examine(cluster: &ClusterArgs) -> anyhow::Result<Report> {
+async fn examine(cluster: &ClusterArgs) -> anyhow::Result<Audit> {
     let client = cluster.connect().await?;
     let ask = async {
         let found = agents::find(&client, cluster.agent_namespace.as_deref(), None).await?;
         anyhow::ensure!(!found.is_empty(), "no agents were found");
         Ok(agents::ask::<NodeReport>(&client, &found, agents::TIMEOUT).await)
     };
-    let (inventory, answers) = futures::join!(inventory::fetch(&client, cluster.namespace(&client)), ask);
-    let inventory = inventory.context("cannot list the workloads")?;
+    let (reader, mut snapshot, namespace) =
+        (Reader::new(&client), Snapshot::default(), cluster.namespace(&client));
+    let pods = reader.pods("pods", namespace, |pod| !pod.volumes.is_empty());
+    let (has_workloads, pods, answers) =
+        futures::join!(reader.workloads(&mut snapshot, namespace), pods, ask);
+    reader.finish(&mut snapshot).context("cannot list the workloads")?;
+    anyhow::ensure!(
+        has_workloads || pods.is_some(),
+        "you may not list pods or workloads in {}",
+        namespace.unwrap_or("all namespaces")
+    );
+    snapshot.pods = pods.unwrap_or_default();
     let unasked = answers.as_ref().err().map(|error| {
         format!("forecasts, drift and whether OnRootMismatch really skips: {}", super::explain(error))
     });
     let Answers { reports, silent } = answers.unwrap_or_default();
-    let volumes: Vec<_> = super::top::volumes(reports).collect();
+    let volumes: Vec<_> = report::volumes(reports).collect();
 
-    let mut report = audit::cluster(&inventory, &volumes, target(cluster));
-    report.namespace = cluster.namespace(&client).map(str::to_owned);
-    report.skipped.extend(unasked);
-    report.silent_agents = silent;
-    Ok(report)
-}
-
-pub(super) fn target(cluster: &ClusterArgs) -> Target<'_> {
-    Target { context: cluster.context.as_deref(), kubeconfig: cluster.kubeconfig.as_deref() }
+    let mut audit = audit::cluster(&snapshot, &volumes, cluster.aim());
+    audit.namespace = namespace.map(str::to_owned);
+    audit.skipped.extend(unasked);
+    audit.silent_agents = silent;
+    Ok(audit)
 }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::diagnose::aim::Aim;
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterArgs {
@@ -25,6 +27,10 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
         Ok(crate::cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+    }
+
+    pub fn aim(&self) -> Aim<'_> {
+        Aim { context: self.context.as_deref(), kubeconfig: self.kubeconfig.as_deref() }
     }
 
     /// The namespace to look in, or `None` for all of them.

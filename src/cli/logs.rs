@@ -1,7 +1,6 @@
 //! `chownwatch logs`
 
 mod input;
-mod report;
 mod text;
 
 use std::path::PathBuf;
@@ -10,6 +9,7 @@ use anyhow::bail;
 
 use super::Status;
 use super::output::Output;
+use crate::diagnose::set_ups::{self, SetUps};
 use crate::kubelet::log::saved::Reader;
 use crate::time::Time;
 
@@ -55,7 +55,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
     }
     let contents = reader.finish();
     if !contents.has_kubelet_lines {
-        let advice = match (report::left_out(&contents), args.files.is_empty()) {
+        let advice = match (set_ups::left_out(&contents), args.files.is_empty()) {
             (Some(left_out), _) => left_out,
             (None, true) => {
                 "Run this on a node as root, or name a saved log (- reads standard input).".into()
@@ -67,7 +67,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
         let input = if args.files.is_empty() { "this machine's journal" } else { "the input" };
         bail!("{input} has no kubelet lines\n{advice}");
     }
-    let report = report::Report::new(contents);
+    let report = SetUps::new(contents);
     args.output.print(&report, |out| text::write(out, &report, args.limit))?;
     Ok(Status::Fine)
 }

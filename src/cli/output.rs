@@ -1,11 +1,14 @@
 //! Printing a result for a person or a program.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
 use comfy_table::{CellAlignment, presets};
+use console::style;
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::cluster::agents::Silent;
+use crate::text::{counted, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -68,8 +71,24 @@ pub fn table(
         }
     }
     for (index, line) in table.lines().enumerate() {
-        let line = console::style(line.trim_end());
+        let line = style(line.trim_end());
         writeln!(out, "{}", if index == 0 { line.bold() } else { line })?;
     }
     Ok(())
+}
+
+/// Names each silent agent's node, a line for each reason.
+pub fn silent_agents(out: &mut dyn Write, silent: &[Silent]) -> io::Result<()> {
+    if silent.is_empty() {
+        return Ok(());
+    }
+    let heading = format!("{} did not answer:", counted(silent.len() as u64, "agent", "agents"));
+    writeln!(out, "\n{}", style(heading).yellow().bold())?;
+    let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for agent in silent {
+        by_reason.entry(&agent.reason).or_default().push(format!("{} ({})", agent.node, agent.pod));
+    }
+    by_reason.into_iter().try_for_each(|(reason, agents)| {
+        writeln!(out, "  {}", printable(&format!("{}: {reason}", agents.join(", "))))
+    })
 }

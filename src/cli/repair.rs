@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::Status;
 use super::output::Output;
-use super::scan::terminal::{self, Example, command, entries, field, shown};
+use super::terminal::{self, Example, command, entries, field, shown};
 use crate::text::{count, duration};
 use crate::volume::repair::{self, Plan};
 use crate::volume::{Control, Root};
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Repaired {
     path: String,
     fs_group: u32,
     applied: bool,
@@ -72,7 +72,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
     let repair =
         terminal::with_progress(control, || repair::run(&root, plan, control)).with_context(failed)?;
     let ownership = root.stamp(Path::new("")).with_context(failed)?.ownership;
-    let report = Report {
+    let report = Repaired {
         path: path.to_string_lossy().into(),
         fs_group,
         applied: apply,
@@ -116,7 +116,7 @@ fn stopped_by_signals() -> &'static Control {
     control
 }
 
-impl Report {
+impl Repaired {
     fn write(&self, out: &mut dyn Write, nested_mounts: bool) -> io::Result<()> {
         field(out, "Volume", shown(&self.path))?;
         field(out, "Entries", format!("{} in {}", count(self.entries), duration(self.seconds)))?;

@@ -1,7 +1,5 @@
 //! `chownwatch scan`
 
-pub(super) mod terminal;
-
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -9,9 +7,9 @@ use std::time::Instant;
 use anyhow::{Context, bail};
 use serde::Serialize;
 
-use self::terminal::{Example, command, entries, field, shown};
 use super::Status;
 use super::output::{self, Output};
+use super::terminal::{self, Example, command, entries, field, shown};
 use crate::forecast::{Basis, Company, Model, Rate};
 use crate::kubelet::ownership::describe;
 use crate::text::{count, counted, duration};
@@ -43,7 +41,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Scanned {
     path: String,
     filesystem: String,
     entries: u64,
@@ -83,7 +81,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<Status> {
     Ok(Status::fine_if(report.complete))
 }
 
-fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
+fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Scanned> {
     let start = Instant::now();
     let filesystem =
         root.filesystem().with_context(|| format!("cannot find its filesystem in {}", mounts::TABLE))?;
@@ -119,7 +117,7 @@ fn scan(args: &Args, root: &Root, control: &Control) -> anyhow::Result<Report> {
     let (drifted_entries, unwritable_entries) = drift.as_ref().map(|it| (it.drifted, it.unwritable)).unzip();
     let Drift { examples, unexamined, .. } = drift.unwrap_or_default();
     unreadable.add(unexamined);
-    Ok(Report {
+    Ok(Scanned {
         path: args.path.to_string_lossy().into(),
         filesystem: filesystem.kind,
         entries: census.entries,
@@ -149,7 +147,7 @@ impl From<&drift::Unwritable> for Unwritable {
     }
 }
 
-impl Report {
+impl Scanned {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let at_least = if self.complete { "" } else { "at least " };
         field(out, "Volume", shown(&format!("{} ({})", self.path, self.filesystem)))?;

@@ -1,20 +1,19 @@
 //! `chownwatch top`
 
-mod drain;
-pub(super) mod render;
+mod render;
 
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use serde::Serialize;
 
-use self::drain::Drain;
 use super::Status;
-use super::agent::seconds;
+use super::arguments::seconds;
 use super::cluster::{ClusterArgs, block_on};
 use super::output::{Format, Output, to_stdout};
 use crate::cluster::agents::{self, Agent, Answers, Silent};
-use crate::report::{NodeReport, VolumeReport};
+use crate::diagnose::drain::Drain;
+use crate::report::{VolumeReport, volumes};
 
 /// How long `--watch` trusts its list of agents while all of them answer.
 const REDISCOVERY: Duration = Duration::from_secs(30);
@@ -116,13 +115,6 @@ async fn ask(args: &Args, client: &kube::Client, found: &[Agent]) -> anyhow::Res
         volumes_in_other_namespaces: elsewhere,
         answering_agents,
         silent_agents: silent,
-    })
-}
-
-/// The agents' volumes, each under the node that the API server says its agent is on.
-pub(super) fn volumes(reports: Vec<(String, NodeReport)>) -> impl Iterator<Item = VolumeReport> {
-    reports.into_iter().flat_map(|(node, report)| {
-        report.volumes.into_iter().map(move |volume| VolumeReport { node: node.clone(), ..volume })
     })
 }
 

@@ -11,9 +11,9 @@ use super::Status;
 use super::cluster::{ClusterArgs, block_on};
 use super::output::Output;
 use crate::cluster::agents;
-use crate::cluster::snapshot::controller::Kind;
-use crate::cluster::snapshot::target::Target;
-use crate::cluster::snapshot::{Reader, Snapshot, Unchecked};
+use crate::cluster::controller::Kind;
+use crate::cluster::snapshot::Unchecked;
+use crate::cluster::snapshot::target::{self, Target};
 use crate::diagnose::why::{self, Code, Context, Diagnosis};
 use crate::report::NodeReport;
 use crate::time::Time;
@@ -76,16 +76,10 @@ async fn examine(cluster: &ClusterArgs, kind: Kind, name: &str) -> anyhow::Resul
         .with_context(|| format!("cannot read {what}"))?;
     let target = target.ok_or_else(|| anyhow!("there is no {what}"))?;
 
-    let unborn = why::unborn_pod(&target);
-    let pods: Vec<_> = target.examined().chain(&unborn).collect();
-    let creators = target.lacking().chain([&target.controller]).filter(|_| kind != Kind::Pod);
-    let creators: Vec<_> = creators.filter_map(|creator| creator.metadata.uid.as_deref()).collect();
-    let mut snapshot = Snapshot::default();
-    Reader::new(&client).fill(&mut snapshot, &namespace, &pods, &creators).await;
-
-    let context =
-        Context { cluster: &snapshot, reports: &[], now: Time::now(), aim: super::audit::target(cluster) };
-    let nodes = pods.iter().filter(|pod| why::may_wait_for_chown(pod, context)).filter_map(|pod| pod.node());
+    let snapshot = target::read(&client, std::slice::from_ref(&target)).await;
+    let context = Context { cluster: &snapshot, reports: &[], now: Time::now(), aim: cluster.aim() };
+    let nodes =
+        target.examined().filter(|pod| why::may_wait_for_chown(pod, context)).filter_map(|pod| pod.node());
     let (reports, unasked) = ask_agents(&client, cluster, nodes.collect()).await;
     let mut diagnosis = why::diagnose(&target, Context { reports: &reports, ..context });
     if diagnosis.causes.iter().any(|cause| matches!(cause.code, Code::ChownInProgress | Code::Starting)) {

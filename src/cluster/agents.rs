@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use kube::client::Body;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
@@ -114,9 +113,10 @@ async fn report<R: DeserializeOwned>(client: &kube::Client, agent: &Agent) -> Re
     };
     let request =
         http::Request::get(format!("/api/v1/namespaces/{namespace}/pods/{pod}:{port}/proxy/api/v1/volumes"))
-            .body(Body::empty())
+            .body(())
             .map_err(|error| AskError::Transport(error.into()))?;
-    let response = client.send(request).await.map_err(|error| AskError::Transport(error.into()))?;
+    let response =
+        super::list::send(client, &request).await.map_err(|error| AskError::Transport(error.into()))?;
     let status = response.status();
     let body =
         Limited::new(response.into_body(), REPORT_LIMIT_MIB << 20).collect().await.map_err(|error| {

@@ -4,25 +4,29 @@
 //! memory holds one item and whatever the caller keeps of it.
 
 mod items;
-mod protobuf;
 
-use std::fmt::Write as _;
 use std::io::Write as _;
 use std::time::Duration;
 
 use flate2::write::GzDecoder;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http_body_util::BodyExt;
-use k8s_openapi::api::core::v1::Pod;
 use kube::client::Body;
 use kube::{Client, Resource};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use prost::Message;
 use serde::de::DeserializeOwned;
 
-use self::items::Items;
+use self::items::{Decode, Items};
+use super::slim;
 use crate::text::clipped;
 
 /// How long the server may stay silent, before its answer or in the middle of it.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A server that sheds load says how long to stay away. It is asked again this often, after at most this long.
+const RETRIES: usize = 5;
+const LONGEST_RETRY_SECONDS: u64 = 15;
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
@@ -68,19 +72,12 @@ pub struct Query {
 enum Form {
     Whole,
     Metadata,
-    SlimPods,
 }
 
 impl Query {
     /// The objects of a kind in a namespace. `None` is all namespaces, or a kind that has none.
     pub fn of<K: Resource<DynamicType = ()>>(namespace: Option<&str>) -> Self {
         Self::at(K::url_path(&(), namespace.map(escaped).as_deref()))
-    }
-
-    /// Pods with only the fields in `protobuf::POD`: what they are, mount and hold on their node.
-    /// The server writes these several times faster than whole pods.
-    pub fn slim_pods(namespace: Option<&str>) -> Self {
-        Self { form: Form::SlimPods, ..Self::of::<Pod>(namespace) }
     }
 
     pub fn at(path: impl Into<String>) -> Self {
@@ -115,18 +112,32 @@ impl Query {
     pub async fn each<T: DeserializeOwned>(
         self,
         client: &Client,
+        visit: impl FnMut(T),
+    ) -> Result<(), ReadError> {
+        self.items(client, None, visit).await
+    }
+
+    /// The same for pods, which the server writes several times faster as protobuf.
+    pub async fn each_pod(self, client: &Client, visit: impl FnMut(slim::Pod)) -> Result<(), ReadError> {
+        self.items(client, Some(|bytes| slim::Pod::decode(bytes)), visit).await
+    }
+
+    async fn items<T: DeserializeOwned>(
+        self,
+        client: &Client,
+        protobuf: Option<Decode<T>>,
         mut visit: impl FnMut(T),
     ) -> Result<(), ReadError> {
         let accept = match self.form {
+            _ if protobuf.is_some() => "application/vnd.kubernetes.protobuf,application/json",
             Form::Whole => "application/json",
             Form::Metadata => {
                 "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
             }
-            Form::SlimPods => "application/vnd.kubernetes.protobuf,application/json",
         };
         // Version 0 is the watch cache, which spares etcd and is at most moments behind it.
         let mut answer = self.with("resourceVersion", "0").send(client, accept).await?;
-        let mut items = Items::new(answer.protobuf);
+        let mut items = Items::new(if answer.protobuf { protobuf } else { None });
         loop {
             let more = answer.read().await?;
             items.take(answer.buffer(), more, &mut visit).map_err(ReadError::Malformed)?;
@@ -146,7 +157,7 @@ impl Query {
     pub async fn get<T: DeserializeOwned>(self, client: &Client) -> Result<Option<T>, ReadError> {
         let accept = match self.form {
             Form::Metadata => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-            Form::Whole | Form::SlimPods => "application/json",
+            Form::Whole => "application/json",
         };
         match self.send(client, accept).await {
             Ok(answer) => serde_json::from_slice(&answer.whole().await?).map_err(ReadError::malformed),
@@ -167,9 +178,9 @@ impl Query {
         let request = http::Request::get(format!("{}?{}", self.path, parameters.join("&")))
             .header(ACCEPT, accept)
             .header(ACCEPT_ENCODING, "gzip")
-            .body(Body::empty())
+            .body(())
             .map_err(kube::Error::HttpError)?;
-        let (head, body) = patiently(client.send(request)).await??.into_parts();
+        let (head, body) = send(client, &request).await?.into_parts();
         let says = |name, value: &str| head.headers.get(name).is_some_and(|said| said == value);
         let sink = match says(CONTENT_ENCODING, "gzip") {
             true => Sink::Gzip(Box::new(GzDecoder::new(Vec::new()))),
@@ -229,9 +240,9 @@ impl Answer {
     /// The message of a failure's Status. A proxy in front of the server may send plain text instead.
     async fn complaint(self) -> Result<String, ReadError> {
         let protobuf = self.protobuf;
-        let mut bytes = self.whole().await?;
+        let bytes = self.whole().await?;
         if protobuf {
-            bytes = protobuf::status(&bytes).map_err(ReadError::Malformed)?;
+            return items::complaint(&bytes).ok_or_else(|| ReadError::malformed("the status is cut short"));
         }
         Ok(match serde_json::from_slice::<kube::core::Status>(&bytes) {
             Ok(status) => status.message,
@@ -240,18 +251,31 @@ impl Answer {
     }
 }
 
+/// Sends a request, and again when a busy server says so.
+pub(super) async fn send(
+    client: &Client,
+    request: &http::Request<()>,
+) -> Result<http::Response<Body>, ReadError> {
+    let once = async || Ok(patiently(client.send(request.clone().map(|()| Body::empty()))).await??);
+    for _ in 0..RETRIES {
+        let response = once().await?;
+        let asked =
+            response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
+        let seconds = match (response.status().as_u16(), asked) {
+            (429, _) | (500..600, Some(_)) => asked.unwrap_or(1).min(LONGEST_RETRY_SECONDS),
+            _ => return Ok(response),
+        };
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    }
+    once().await
+}
+
 async fn patiently<T>(task: impl Future<Output = T>) -> Result<T, ReadError> {
     tokio::time::timeout(PATIENCE, task).await.map_err(|_| ReadError::Silent(PATIENCE))
 }
 
 /// Text as one segment or parameter of a URL.
 fn escaped(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut url, byte| {
-        if byte.is_ascii_alphanumeric() || b"-._".contains(&byte) {
-            url.push(byte.into());
-        } else {
-            write!(url, "%{byte:02X}").expect("a String takes any text");
-        }
-        url
-    })
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

@@ -4,20 +4,16 @@ mod documents;
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
-use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::{self, PersistentVolume, PersistentVolumeClaim};
-use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
-use serde::de::DeserializeOwned;
+use k8s_openapi::api::core::v1;
 use serde_json::Value;
 
 pub use self::documents::{Document, Input, ManifestError};
-use super::inventory::{Inventory, Item, Place};
-use super::snapshot::controller::{Controller, Kind};
-use super::snapshot::pod::{self, Pod};
-use super::snapshot::requests::{self, Quantities};
-use super::snapshot::{Config, Lookup, Snapshot, Unchecked};
-use super::workload;
+use super::claim::{Claim, PersistentVolume};
+use super::controller::{Controller, Kind, Place};
+use super::header::api_group;
+use super::pod::VolumeSource;
+use super::requests;
+use super::snapshot::{Config, Needs, Snapshot, Unchecked};
 
 /// The rest of the kinds in the groups that hold workloads. Any other there is a slip, such as `deployment`.
 const OTHER_KINDS: [&str; 8] = [
@@ -34,10 +30,13 @@ const OTHER_KINDS: [&str; 8] = [
 /// The objects that bear on whether a pod starts. Other kinds are passed over.
 #[derive(Default)]
 pub struct Bundle {
-    pub workloads: Vec<(Place, Controller)>,
-    pub claims: Vec<(Place, PersistentVolumeClaim)>,
+    pub workloads: Vec<Controller>,
+    pub claims: Vec<(Place, Claim)>,
+    /// What has to be read to judge them.
+    pub needs: Needs,
+    /// The claims that would be made along with a pod.
+    templated: Vec<Claim>,
     volumes: Vec<PersistentVolume>,
-    items: Vec<(Place, Box<dyn Item>)>,
 }
 
 impl Bundle {
@@ -53,55 +52,42 @@ impl Bundle {
             bundle.add(&document, snapshot)?;
         }
         // `kubectl get all` gives a workload's pods along with it, and they would repeat its findings.
-        let key = |it: &Controller| (it.namespace().to_owned(), it.kind.name(), it.name().to_owned());
-        let declared: BTreeSet<_> = bundle.workloads.iter().map(|(_, it)| key(it)).collect();
-        bundle.workloads.retain(|(_, it)| {
-            let owner = workload::controller(&it.metadata);
-            !owner.is_some_and(|owner| {
-                declared.contains(&(it.namespace().into(), owner.kind.clone(), owner.name.clone()))
-            })
+        let declared: BTreeSet<_> =
+            bundle.workloads.iter().map(|it| (it.namespace().to_owned(), it.workload())).collect();
+        bundle.workloads.retain(|it| {
+            let owner = it.header.owner.as_ref();
+            !owner.is_some_and(|owner| declared.contains(&(it.namespace().into(), owner.workload.clone())))
         });
         Ok(bundle)
     }
 
     fn add(&mut self, document: &Document, snapshot: &mut Snapshot) -> Result<(), ManifestError> {
         let (namespace, name) = (document.text("/metadata/namespace"), document.text("/metadata/name"));
-        let group = document.text("/apiVersion").split_once('/').map_or("", |(group, _)| group);
+        let group = api_group(document.text("/apiVersion"));
+        if let Some(kind) = Kind::of(document.text("/apiVersion"), document.text("/kind"))
+            && kind != Kind::ReplicationController
+        {
+            return self.add_workload(kind, document);
+        }
         // An operator will create a Secret, with keys that only it knows.
         let mut promise = |pointer| {
             let name = Some(document.text(pointer)).filter(|it| !it.is_empty()).unwrap_or(name);
             snapshot.secrets.set(namespace, name, Some(Config { open: true, ..Config::default() }));
         };
         match (group, document.text("/kind")) {
-            ("", "Pod") => self.workload::<v1::Pod>(Kind::Pod, document)?,
-            ("apps", "Deployment") => self.workload::<Deployment>(Kind::Deployment, document)?,
-            ("apps", "StatefulSet") => self.workload::<StatefulSet>(Kind::StatefulSet, document)?,
-            ("apps", "DaemonSet") => self.workload::<DaemonSet>(Kind::DaemonSet, document)?,
-            ("apps", "ReplicaSet") => self.workload::<ReplicaSet>(Kind::ReplicaSet, document)?,
-            ("batch", "Job") => self.workload::<Job>(Kind::Job, document)?,
-            ("batch", "CronJob") => self.workload::<CronJob>(Kind::CronJob, document)?,
             ("", "PersistentVolumeClaim") => {
-                let claim: PersistentVolumeClaim = self.item(document)?;
-                check(
-                    document,
-                    claim.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref()),
-                )?;
-                self.claims.push((document.place.clone(), claim));
+                check_resources(document, &document.object["spec"])?;
+                self.needs.add_claim(namespace, name);
+                self.claims
+                    .push((document.place.clone(), document.typed::<v1::PersistentVolumeClaim>()?.into()));
             }
-            ("", "PersistentVolume") => {
-                let volume = self.item(document)?;
-                self.volumes.push(volume);
-            }
-            ("storage.k8s.io", "StorageClass") => {
-                snapshot.classes.set("", name, Some(self.item::<StorageClass>(document)?))
-            }
-            ("storage.k8s.io", "CSIDriver") => {
-                snapshot.drivers.set("", name, Some(self.item::<CSIDriver>(document)?))
-            }
+            ("", "PersistentVolume") => self.volumes.push(document.typed::<v1::PersistentVolume>()?.into()),
+            ("storage.k8s.io", "StorageClass") => snapshot.classes.set("", name, Some(document.typed()?)),
+            ("storage.k8s.io", "CSIDriver") => snapshot.drivers.set("", name, Some(document.typed()?)),
             ("node.k8s.io", "RuntimeClass") => {
                 snapshot.runtime_classes.set("", name, Some(document.typed()?))
             }
-            ("", "Node") => snapshot.nodes.set("", name, Some(document.typed()?)),
+            ("", "Node") => snapshot.nodes.set("", name, Some(document.typed::<v1::Node>()?.into())),
             ("", "ResourceQuota") => snapshot.quotas.set(namespace, name, Some(document.typed()?)),
             ("", "LimitRange") => snapshot.limit_ranges.set(namespace, name, Some(document.typed()?)),
             ("", "ConfigMap") => snapshot.config_maps.set(namespace, name, Some(keys(&document.object))),
@@ -115,65 +101,53 @@ impl Bundle {
             ("" | "apps" | "batch" | "extensions", kind) if !OTHER_KINDS.contains(&kind) => {
                 let (Place { file, line }, version) = (&document.place, document.text("/apiVersion"));
                 let reason = format!("apiVersion \"{version}\" has no kind \"{kind}\" that can be applied");
-                snapshot.unchecked.push(Unchecked { what: format!("{file}:{line}"), reason });
+                snapshot.unchecked.insert(Unchecked { what: format!("{file}:{line}"), reason });
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn item<K: Item + Clone + DeserializeOwned + 'static>(
-        &mut self,
-        document: &Document,
-    ) -> Result<K, ManifestError> {
-        let object: K = document.typed()?;
-        self.items.push((document.place.clone(), Box::new(object.clone())));
-        Ok(object)
+    fn add_workload(&mut self, kind: Kind, document: &Document) -> Result<(), ManifestError> {
+        let controller = match kind {
+            Kind::Pod => Controller::of_pod(&document.typed()?),
+            _ => Controller::new(kind, document.typed()?),
+        };
+        check_resources(document, &document.object["spec"])?;
+        let new = controller.new_pod(0);
+        self.needs.add_pod(&new.pod);
+        self.templated.extend(new.claims);
+        for volume in new.pod.pod.volumes {
+            if let VolumeSource::Ephemeral(claim) = volume.source {
+                self.templated.push(*claim);
+            }
+        }
+        self.workloads.push(controller.declared_at(document.place.clone()));
+        Ok(())
     }
 
-    fn workload<K: Item + DeserializeOwned + 'static>(
-        &mut self,
-        kind: Kind,
-        document: &Document,
-    ) -> Result<(), ManifestError> {
-        self.items.push((document.place.clone(), Box::new(document.typed::<K>()?)));
-        let controller = match kind {
-            Kind::Pod => Controller::of_pod(document.typed::<Pod>()?),
-            _ => Controller { kind, ..document.typed()? },
-        };
-        let (pod, claims) = controller.new_pod(0);
-        for resources in pod.containers().filter_map(|it| it.resources.as_ref()).chain(&pod.spec.resources) {
-            check(document, resources.requests.as_ref()).and(check(document, resources.limits.as_ref()))?;
-        }
-        for claim in claims.iter().filter_map(|claim| claim.spec.as_ref()?.resources.as_ref()) {
-            check(document, claim.requests.as_ref())?;
-        }
-        self.workloads.push((document.place.clone(), controller));
-        Ok(())
+    /// The one namespace of its workloads and claims, if they have only one.
+    pub fn namespace(&self) -> Option<&str> {
+        let of_claims = self.claims.iter().map(|(_, claim)| claim.namespace.as_str());
+        let mut all = self.workloads.iter().map(Controller::namespace).chain(of_claims);
+        let first = all.next()?;
+        all.all(|other| other == first).then_some(first)
     }
 
     /// Adds the claims and volumes that the cluster does not have yet. Applying one that it has changes
     /// nothing about their binding, which only the cluster's copy shows.
-    pub fn add_storage(&self, snapshot: &mut Snapshot) {
-        let templated = self.workloads.iter().flat_map(|(_, workload)| workload.new_pod(0).1);
-        for claim in self.claims.iter().map(|(_, claim)| claim.clone()).chain(templated) {
-            let (namespace, name) =
-                (claim.metadata.namespace.clone().unwrap_or_default(), pod::name(&claim.metadata).to_owned());
-            let class = |claim: &PersistentVolumeClaim| claim.spec.as_ref()?.storage_class_name.clone();
-            let live = snapshot.claims.get(&namespace, &name).found();
-            if live.is_none_or(|live| class(&claim).is_some_and(|wanted| Some(wanted) != class(live))) {
-                snapshot.claims.set(&namespace, &name, Some(claim));
+    pub fn add_storage(&mut self, snapshot: &mut Snapshot) {
+        for claim in self.claims.iter().map(|(_, claim)| claim.clone()).chain(self.templated.drain(..)) {
+            let live = snapshot.claims.get(&claim.namespace, &claim.name).found();
+            if live.is_none_or(|live| claim.class.is_some() && claim.class != live.class) {
+                snapshot.claims.set(&claim.namespace.clone(), &claim.name.clone(), Some(claim));
             }
         }
-        for volume in &self.volumes {
-            if !matches!(snapshot.volumes.named(pod::name(&volume.metadata)), Lookup::Found(_)) {
-                snapshot.volumes.set("", pod::name(&volume.metadata), Some(volume.clone()));
+        for volume in self.volumes.drain(..) {
+            if snapshot.volumes.named(&volume.name).found().is_none() {
+                snapshot.volumes.set("", &volume.name.clone(), Some(volume));
             }
         }
-    }
-
-    pub fn add_to(&self, inventory: &mut Inventory) {
-        self.items.iter().for_each(|(place, item)| item.add_to(inventory, Some(place.clone())));
     }
 }
 
@@ -187,12 +161,18 @@ fn keys(object: &Value) -> Config {
 }
 
 /// A quantity that cannot be read would otherwise pass as no request at all.
-fn check(document: &Document, quantities: Option<&Quantities>) -> Result<(), ManifestError> {
-    match quantities.into_iter().flatten().find(|(_, quantity)| requests::parse(&quantity.0).is_none()) {
-        Some((resource, quantity)) => Err(document.invalid(format!(
-            "{resource}: \"{}\" is not a quantity, as 500m, 2, 512Mi and 1G are",
-            quantity.0
-        ))),
-        None => Ok(()),
+fn check_resources(document: &Document, value: &Value) -> Result<(), ManifestError> {
+    let lists = ["requests", "limits"].into_iter().filter_map(|list| value["resources"][list].as_object());
+    for (resource, quantity) in lists.flatten() {
+        let text = quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned);
+        if requests::parse(&text).is_none() {
+            let problem = format!("{resource}: \"{text}\" is not a quantity, as 500m, 2, 512Mi and 1G are");
+            return Err(document.invalid(problem));
+        }
+    }
+    match value {
+        Value::Object(fields) => fields.values().try_for_each(|inner| check_resources(document, inner)),
+        Value::Array(items) => items.iter().try_for_each(|inner| check_resources(document, inner)),
+        _ => Ok(()),
     }
 }

@@ -5,7 +5,6 @@ mod lookups;
 mod pods;
 mod relisting;
 mod resolve;
-mod retry;
 mod watch;
 mod wish;
 
@@ -35,6 +34,7 @@ pub enum Update {
     Up(bool),
 }
 
+/// What the tracker keeps of a [`Pod`](super::pod::Pod).
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodFacts {
     pub namespace: String,
@@ -72,7 +72,7 @@ pub struct Resolution {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub volume: String,
-    pub claim: Option<Claim>,
+    pub claim: Option<BoundClaim>,
     pub storage: Storage,
     pub read_only: bool,
     /// The claim's, else the PersistentVolume's.
@@ -80,7 +80,7 @@ pub struct Binding {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Claim {
+pub struct BoundClaim {
     pub name: String,
     pub uid: String,
     /// Each pod gets a new and empty one, so what it holds says nothing of the next start.

@@ -1,8 +1,9 @@
 //! API objects, reduced to what the kubelet's ownership rules ask of them.
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaimSpec, PersistentVolumeSpec, PodSpec, Volume};
+use k8s_openapi::api::core::v1::PersistentVolumeSpec;
 use k8s_openapi::api::storage::v1::CSIDriver;
 
+use super::slim;
 use crate::kubelet::ownership::{Access, ChangePolicy, DriverPolicy, Plugin, Usage};
 
 /// What a pod asks of all its volumes.
@@ -13,64 +14,16 @@ pub struct GroupRequest {
 }
 
 impl GroupRequest {
-    pub fn of(spec: &PodSpec) -> Self {
-        let context = spec.security_context.as_ref();
+    pub fn new(fs_group: Option<i64>, policy: Option<&str>) -> Self {
         Self {
-            fs_group: context.and_then(|context| context.fs_group?.try_into().ok()),
-            policy: match context.and_then(|context| context.fs_group_change_policy.as_deref()) {
-                Some("OnRootMismatch") => ChangePolicy::OnRootMismatch,
-                _ => ChangePolicy::Always,
+            fs_group: fs_group.and_then(|group| group.try_into().ok()),
+            policy: if policy == Some("OnRootMismatch") {
+                ChangePolicy::OnRootMismatch
+            } else {
+                ChangePolicy::Always
             },
         }
     }
-}
-
-/// A volume of a pod that can hold a tenant's data.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodVolume {
-    /// Its name in the pod.
-    pub name: String,
-    pub source: Source,
-    pub read_only: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Source {
-    Claim(String),
-    /// A generic ephemeral volume: a claim that lives and dies with the pod.
-    EphemeralClaim(String),
-    Inline(Storage),
-}
-
-impl PodVolume {
-    pub fn claim(&self) -> Option<&str> {
-        match &self.source {
-            Source::Claim(claim) | Source::EphemeralClaim(claim) => Some(claim),
-            Source::Inline(_) => None,
-        }
-    }
-}
-
-/// The claim-backed and inline storage volumes that the kubelet sets up: those that a container uses.
-pub fn pod_volumes(pod_name: &str, spec: &PodSpec) -> Vec<PodVolume> {
-    let used = |volume: &&Volume| {
-        spec.containers.iter().chain(spec.init_containers.iter().flatten()).any(|container| {
-            container.volume_mounts.iter().flatten().any(|mount| mount.name == volume.name)
-                || container.volume_devices.iter().flatten().any(|device| device.name == volume.name)
-        })
-    };
-    let reduce = |volume: &Volume| {
-        let (source, read_only) = if let Some(claim) = &volume.persistent_volume_claim {
-            (Source::Claim(claim.claim_name.clone()), claim.read_only)
-        } else if volume.ephemeral.is_some() {
-            (Source::EphemeralClaim(format!("{pod_name}-{}", volume.name)), None)
-        } else {
-            let (storage, read_only) = Storage::inline(volume)?;
-            (Source::Inline(storage), read_only)
-        };
-        Some(PodVolume { name: volume.name.clone(), source, read_only: read_only.unwrap_or(false) })
-    };
-    spec.volumes.iter().flatten().filter(used).filter_map(reduce).collect()
 }
 
 /// The storage behind a PersistentVolume or an inline volume.
@@ -132,7 +85,7 @@ impl Storage {
     }
 
     /// A volume declared in the pod that the kubelet may chown, and its `readOnly` flag.
-    fn inline(volume: &Volume) -> Option<(Self, Option<bool>)> {
+    pub(super) fn inline(volume: &slim::VolumeSource) -> Option<(Self, bool)> {
         let (driver, plugin, read_only) = if let Some(csi) = &volume.csi {
             (csi.driver.clone(), csi_plugin(csi.fs_type.as_deref(), Access::Inline), csi.read_only)
         } else {
@@ -165,17 +118,12 @@ impl Storage {
     }
 }
 
-/// Whether a claim starts with the data of a snapshot, another claim or a populator.
-pub fn is_copy(claim: &PersistentVolumeClaimSpec) -> bool {
-    claim.data_source.is_some() || claim.data_source_ref.is_some()
-}
-
 fn csi_plugin(fs_type: Option<&str>, access: Access) -> Plugin {
     let has_fs_type = fs_type.is_some_and(|name| !name.is_empty());
     Plugin::Csi { policy: DriverPolicy::default(), has_fs_type, access }
 }
 
-fn access(modes: &[String]) -> Access {
+pub(super) fn access(modes: &[String]) -> Access {
     let has = |wanted| modes.iter().any(|mode| mode == wanted);
     if has("ReadWriteOnce") {
         Access::ReadWriteOnce

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::{Deserialize, Serialize};
 
 /// The top of a pod's chain of controllers, or the pod itself if it has none.
@@ -13,15 +12,8 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// An object's controller, or the object itself if it has none.
-    pub fn above(kind: &str, object: &ObjectMeta) -> Self {
-        match controller(object) {
-            // A static pod's mirror is owned by its node.
-            Some(owner) if owner.kind != "Node" => {
-                Self { kind: owner.kind.clone(), name: owner.name.clone() }
-            }
-            _ => Self { kind: kind.into(), name: object.name.clone().unwrap_or_default() },
-        }
+    pub fn new(kind: &str, name: &str) -> Self {
+        Self { kind: kind.into(), name: name.into() }
     }
 }
 
@@ -29,8 +21,4 @@ impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind, self.name)
     }
-}
-
-pub fn controller(object: &ObjectMeta) -> Option<&OwnerReference> {
-    object.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }

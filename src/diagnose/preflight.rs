@@ -10,49 +10,54 @@ mod usage;
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-
-use super::audit::{Action, Finding, Step};
-use super::why::placement::{Filters, Sites};
+use super::audit::{self, Action, Audit, Finding, Step};
+use super::selectors;
+use super::why::placement::Filters;
+use super::why::sites::Sites;
 use super::why::subject::Subject;
-use super::why::{Cause, Code, Context, admission, claims, config, scheduling, selectors};
-use crate::cluster::inventory::Place;
+use super::why::{Cause, Code, Context, admission, claims, config, scheduling};
+use crate::cluster::controller::{Controller, Kind, NewPod, Place};
 use crate::cluster::manifests::Bundle;
-use crate::cluster::snapshot::controller::{Controller, Kind};
-use crate::cluster::snapshot::pod::{self, Pod, Resident};
+use crate::cluster::pod::Pod;
 use crate::cluster::snapshot::{Lookup, Snapshot};
+use crate::cluster::whole_pod::WholePod;
 use crate::cluster::workload::Workload;
 
 /// Every namespace is given this ConfigMap.
 const ROOT_CA: &str = "kube-root-ca.crt";
 
-/// A pod for each workload and each claim of the bundle: what a snapshot has to be filled for.
-pub fn pods(bundle: &Bundle) -> Vec<Pod> {
-    let of_workloads = bundle.workloads.iter().map(|(_, workload)| workload.new_pod(0).0);
-    of_workloads.chain(bundle.claims.iter().map(|(_, claim)| Pod::using(claim))).collect()
-}
+/// Those of a claim's causes that no wait would end.
+const LASTING: [Code; 4] =
+    [Code::PvcNotFound, Code::PvcTerminating, Code::StorageClassNotFound, Code::NoMatchingPv];
 
-pub fn findings(bundle: &Bundle, context: Context) -> Vec<Finding> {
+pub fn audit(bundle: &Bundle, context: Context) -> Audit {
     let cluster = context.cluster;
-    let (empty, full) = (Sites::new(cluster, []), Sites::new(cluster, &cluster.residents));
-    let declared: BTreeSet<_> = bundle.claims.iter().map(|(_, claim)| key(claim)).collect();
-    let mut findings = Vec::new();
+    let mut audit = audit::manifests(bundle, cluster, &[], context.aim);
+    let (empty, full) = (Sites::new(cluster, &[]), Sites::new(cluster, &cluster.pods));
+    let declared: BTreeSet<_> =
+        bundle.claims.iter().map(|(_, claim)| (&*claim.namespace, &*claim.name)).collect();
+    let (nobody, mut unknown) = (WholePod::default(), BTreeSet::new());
     for (place, claim) in &bundle.claims {
-        let (namespace, name) = key(claim);
-        let owner = Workload { kind: "PersistentVolumeClaim".into(), name: name.into() };
-        let causes = lasting_claim_causes(&Subject::new(&Pod::using(claim), context));
-        findings.extend(causes.into_iter().map(|cause| Remark::from(cause).about(namespace, &owner, place)));
+        let claim = cluster.claims.get(&claim.namespace, &claim.name).found().unwrap_or(claim);
+        let cause =
+            claims::of_claim(&Subject::new(&nobody, context), claim).filter(|it| LASTING.contains(&it.code));
+        let owner = Workload::new("PersistentVolumeClaim", &claim.name);
+        audit.findings.extend(cause.map(|cause| Remark::from(cause).about(&claim.namespace, owner, place)));
     }
-    for (place, workload) in &bundle.workloads {
-        let pod = admission::admitted(workload.new_pod(0).0, cluster);
+    for workload in &bundle.workloads {
+        let (Some(place), new) = (&workload.place, workload.new_pod(0)) else { continue };
+        let running = running(workload, &new, cluster);
+        let pod = admission::admitted(new.pod, cluster);
         let subject = Subject::new(&pod, context);
-        let running = running(workload, cluster);
+        let is_declared = |claim: &str| declared.contains(&(pod.namespace(), claim));
 
-        let mut causes = lasting_claim_causes(&subject);
+        let mut causes = claims::causes(&subject);
         causes.retain(|cause| {
-            !cause.claim.as_deref().is_some_and(|claim| declared.contains(&(pod.namespace(), claim)))
+            LASTING.contains(&cause.code) && !cause.claim.as_deref().is_some_and(is_declared)
         });
-        causes.extend(config::causes(&subject).into_iter().filter(|cause| !cause.summary.contains(ROOT_CA)));
+        causes.extend(
+            config::causes(&subject).into_iter().filter(|cause| cause.config.as_deref() != Some(ROOT_CA)),
+        );
         let misfits = misfits(workload, &subject, &empty);
         let crowded = if misfits.is_empty() {
             room::on_nodes(workload, &subject, &running, &empty, &full)
@@ -63,55 +68,53 @@ pub fn findings(bundle: &Bundle, context: Context) -> Vec<Finding> {
             .chain(crowded)
             .chain(room::in_quotas(workload, &subject, &running))
             .chain(usage::oversized(&subject, &running));
-        let owner = Workload { kind: workload.kind.name(), name: workload.name().into() };
-        findings.extend(remarks.map(|remark| remark.about(workload.namespace(), &owner, place)));
+        audit
+            .findings
+            .extend(remarks.map(|remark| remark.about(workload.namespace(), workload.workload(), place)));
+        unknown.extend(unresolved(&subject));
     }
-    findings
+    audit.findings.sort_by(|a, b| a.place.cmp(&b.place));
+    if !unknown.is_empty() {
+        audit.skipped.push(format!(
+            "whether these exist, as the manifests lack them: {}",
+            Vec::from_iter(unknown).join(", ")
+        ));
+    }
+    audit
 }
 
 /// The references that neither the bundle nor the cluster could settle.
-pub fn unresolved(pods: &[Pod], context: Context) -> BTreeSet<String> {
-    let (cluster, mut unresolved) = (context.cluster, BTreeSet::new());
-    for pod in pods {
-        let (subject, namespace) = (Subject::new(pod, context), pod.namespace());
-        for (_, claim) in pod.claims() {
-            unresolved.extend(match cluster.claims.get(namespace, &claim) {
-                Lookup::Unknown => Some(format!("claim {namespace}/{claim}")),
-                found => (found.found().and_then(|claim| claim.spec.as_ref()?.storage_class_name.as_ref()))
-                    .filter(|class| !class.is_empty() && subject.volume_name(&claim).is_none())
-                    .filter(|class| matches!(cluster.classes.named(class), Lookup::Unknown))
-                    .map(|class| format!("StorageClass {class}")),
-            });
+fn unresolved(subject: &Subject) -> Vec<String> {
+    let (cluster, namespace, mut unresolved) = (subject.cluster, subject.pod.namespace(), Vec::new());
+    for name in subject.pod.claims() {
+        match cluster.claims.get(namespace, name) {
+            Lookup::Unknown => unresolved.push(format!("claim {namespace}/{name}")),
+            Lookup::Found(claim) if claim.volume.is_none() => {
+                let class = claim
+                    .class
+                    .iter()
+                    .filter(|class| !class.is_empty() && cluster.classes.named(class).is_unknown());
+                unresolved.extend(class.map(|class| format!("StorageClass {class}")));
+            }
+            _ => {}
         }
-        let needed = pod.config_uses().into_iter().filter(|used| !used.optional && used.name != ROOT_CA);
-        let unknown = needed.filter(|used| matches!(config::look_up(&subject, used), Lookup::Unknown));
-        unresolved.extend(unknown.map(|used| format!("{:?} {namespace}/{}", used.kind, used.name)));
+    }
+    for used in subject.pod.config_uses() {
+        if !used.optional && used.name != ROOT_CA && config::look_up(subject, &used).is_unknown() {
+            unresolved.push(format!("{:?} {namespace}/{}", used.kind, used.name));
+        }
     }
     unresolved
 }
 
-fn key(claim: &PersistentVolumeClaim) -> (&str, &str) {
-    (claim.metadata.namespace.as_deref().unwrap_or_default(), pod::name(&claim.metadata))
-}
-
-fn lasting_claim_causes(subject: &Subject) -> Vec<Cause> {
-    let lasting = [Code::PvcNotFound, Code::PvcTerminating, Code::StorageClassNotFound, Code::NoMatchingPv];
-    claims::causes(subject).into_iter().filter(|cause| lasting.contains(&cause.code)).collect()
-}
-
 /// The pods of the version that runs now.
-fn running<'a>(workload: &Controller, cluster: &'a Snapshot) -> Vec<&'a Resident> {
-    let selector = workload.spec.selector.as_ref().filter(|selector| !selectors::is_empty(selector));
-    let is_own = |other: &&Resident| match workload.kind {
-        Kind::Pod => other.name == workload.name(),
+fn running<'a>(workload: &Controller, new: &NewPod, cluster: &'a Snapshot) -> Vec<&'a Pod> {
+    let selector = new.selector.as_ref().filter(|selector| !selectors::is_empty(selector));
+    let is_own = |other: &&Pod| match workload.kind {
+        Kind::Pod => other.name() == workload.name(),
         _ => selectors::selects(selector, &other.labels),
     };
-    cluster
-        .residents
-        .iter()
-        .filter(|other| other.namespace == workload.namespace() && !other.nominated)
-        .filter(is_own)
-        .collect()
+    cluster.placed().filter(|other| other.namespace() == workload.namespace()).filter(is_own).collect()
 }
 
 /// What keeps the pod off every node, however empty.
@@ -162,19 +165,17 @@ impl From<Cause> for Remark {
     fn from(cause: Cause) -> Self {
         let details =
             if cause.details.is_empty() { String::new() } else { format!(" ({})", cause.details.join("; ")) };
-        // Nothing runs yet, so neither restarts nor the kubelet's retries are of interest.
-        let fix = cause.next.text.replace(", which restarts nothing", "");
-        let fix = fix.split("; the kubelet").next().unwrap_or_default().into();
+        let fix = cause.next.text_for_manifest();
         Self { code: cause.code.as_str(), message: format!("{}{details}", cause.summary), fix }
     }
 }
 
 impl Remark {
-    fn about(self, namespace: &str, workload: &Workload, place: &Place) -> Finding {
+    fn about(self, namespace: &str, workload: Workload, place: &Place) -> Finding {
         Finding {
             place: Some(place.clone()),
             fix: vec![Step::new(Action::Edit, self.fix + ".")],
-            ..Finding::new(self.code, namespace, workload.clone(), self.message + ".")
+            ..Finding::new(self.code, namespace, workload, self.message + ".")
         }
     }
 }

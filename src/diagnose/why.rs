@@ -10,14 +10,16 @@ mod chown;
 pub(super) mod claims;
 pub(super) mod config;
 mod containers;
+mod fault;
 mod images;
 mod lifecycle;
 mod mounts;
 mod neighbours;
+mod next;
 mod output;
 pub(super) mod placement;
 pub(super) mod scheduling;
-pub(super) mod selectors;
+pub(super) mod sites;
 pub(super) mod subject;
 #[cfg(test)]
 pub(super) mod tests;
@@ -26,15 +28,17 @@ mod verdict;
 
 use serde::Serialize;
 
-pub use self::cause::{Cause, Code, Layer, Next, Progress, Source, State};
-use self::placement::Sites;
+pub use self::cause::{Cause, Code, Grounds, Layer, Outlook, Progress};
+pub use self::next::Next;
+use self::sites::Sites;
 use self::subject::Subject;
-pub use self::timeline::{Startup, Step};
-use super::audit;
-use crate::cluster::snapshot::controller::{Controller, Kind};
-use crate::cluster::snapshot::pod::Pod;
+pub use self::timeline::{Startup, Stretch};
+use super::aim::Aim;
+use crate::cluster::controller::{Kind, Update};
+use crate::cluster::pod::Phase;
 use crate::cluster::snapshot::target::Target;
 use crate::cluster::snapshot::{Snapshot, Unchecked};
+use crate::cluster::whole_pod::WholePod;
 use crate::report::NodeReport;
 use crate::text::counted;
 use crate::time::Time;
@@ -47,7 +51,7 @@ pub struct Context<'a> {
     pub reports: &'a [NodeReport],
     pub now: Time,
     /// Aims a printed command at the cluster that was examined.
-    pub aim: audit::Target<'a>,
+    pub aim: Aim<'a>,
 }
 
 #[derive(Debug, Serialize)]
@@ -81,7 +85,7 @@ pub struct Examined {
 
 pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
     let controller = &target.controller;
-    let sites = Sites::new(context.cluster, &context.cluster.residents);
+    let sites = Sites::new(context.cluster, &context.cluster.pods);
     let subjects: Vec<_> = target.examined().map(|pod| Subject::new(pod, context)).collect();
     let mut causes = admission::refusals(target, context);
     for subject in &subjects {
@@ -89,15 +93,15 @@ pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
             merge(&mut causes, cause, subject.pod.name());
         }
     }
-    if let Some(pod) = unborn_pod(target) {
-        let pod = admission::admitted(pod, context.cluster);
+    if let Some(unborn) = target.unborn() {
+        let pod = admission::admitted(unborn.pod, context.cluster);
         let subject = Subject::new(&pod, context);
         causes.extend(claims::causes(&subject));
         causes.extend(scheduling::causes(&subject, &sites));
         causes.extend(config::causes(&subject));
         // Its controller creates a claim from a template along with the pod.
-        let own = target.unborn().map(|creator| creator.new_pod(0).1).unwrap_or_default();
-        let is_own = |cause: &Cause| own.iter().any(|claim| claim.metadata.name == cause.claim);
+        let is_own =
+            |cause: &Cause| unborn.claims.iter().any(|claim| Some(&claim.name) == cause.claim.as_ref());
         causes.retain(|cause| !(cause.code == Code::PvcNotFound && is_own(cause)));
     }
     if causes.is_empty() {
@@ -106,33 +110,28 @@ pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
     causes.sort_by_key(|cause| cause.layer);
 
     let failed = target.creators.iter().any(|creator| creator.condition("Failed").is_some());
-    let ready = target.lacking().next().is_none() && !failed && target.relevant().all(|pod| pod.is("Ready"));
+    let ready = target.lacking().next().is_none() && !failed && target.relevant().all(|pod| pod.is_ready);
     Diagnosis {
-        kind: controller.kind.name(),
+        kind: controller.kind.name().into(),
         namespace: controller.namespace().into(),
         name: controller.name().into(),
         ready,
-        ready_pods: target.relevant().filter(|pod| pod.is("Ready")).count(),
+        ready_pods: target.relevant().filter(|pod| pod.is_ready).count(),
         wanted_pods: if controller.kind == Kind::CronJob {
-            target.creators.iter().map(Controller::wanted).sum()
+            target.creators.iter().map(|creator| creator.wanted).sum()
         } else {
-            controller.wanted()
+            controller.wanted
         },
         pods: subjects.iter().map(examined).collect(),
         startup: subjects.first().filter(|_| ready && causes.is_empty()).and_then(timeline::of),
         causes,
         notes: notes(target),
-        unchecked: context.cluster.unchecked.clone(),
+        unchecked: context.cluster.unchecked.iter().cloned().collect(),
     }
 }
 
-/// The pod that a workload is trying to create, when it has no stuck pod to examine.
-pub fn unborn_pod(target: &Target) -> Option<Pod> {
-    Some(target.unborn()?.new_pod(target.pods.len() as u32).0)
-}
-
 /// Whether an agent could know something about this pod's wait.
-pub fn may_wait_for_chown(pod: &Pod, context: Context) -> bool {
+pub fn may_wait_for_chown(pod: &WholePod, context: Context) -> bool {
     chown::is_conceivable(&Subject::new(pod, context))
 }
 
@@ -144,7 +143,7 @@ fn of_pod(subject: &Subject, sites: &Sites) -> Vec<Cause> {
     if pod.has_ended() {
         return lifecycle::ended(subject, sites);
     }
-    if pod.is("Ready") {
+    if pod.is_ready {
         return if subject.cluster.is_settled(pod) { Vec::new() } else { containers::causes(subject) };
     }
     let mut causes = Vec::from_iter(lifecycle::node(subject));
@@ -189,7 +188,7 @@ fn examined(subject: &Subject) -> Examined {
         name: pod.name().into(),
         phase: pod.status.phase.clone(),
         node: pod.node().map(str::to_owned),
-        ready: pod.is("Ready"),
+        ready: pod.is_ready,
         age_seconds: subject.age(),
         scheduler_message: verdict::message(pod).map(str::to_owned),
     }
@@ -197,17 +196,17 @@ fn examined(subject: &Subject) -> Examined {
 
 fn notes(target: &Target) -> Vec<String> {
     let controller = &target.controller;
-    let waiting = |pod: &&Pod| !pod.is("Ready");
+    let waiting = |pod: &&WholePod| !pod.is_ready;
     let unexamined = target.relevant().filter(waiting).count() - target.examined().filter(waiting).count();
     let completed = match controller.kind {
-        Kind::Pod => target.pods.iter().all(|pod| pod.is_in_phase("Succeeded")),
+        Kind::Pod => target.pods.iter().all(|pod| pod.phase == Phase::Succeeded),
         _ => target.creators.iter().any(|creator| creator.condition("Complete").is_some()),
     };
     let more = counted(unexamined as u64, "older pod is", "older pods are");
     [
         (completed, "It ran to completion.".into()),
-        (controller.spec.paused == Some(true), "Its rollout is paused.".into()),
-        (controller.spec.suspend == Some(true), "It is suspended.".into()),
+        (controller.strategy.update == Update::Paused, "Its rollout is paused.".into()),
+        (controller.is_suspended, "It is suspended.".into()),
         (controller.kind == Kind::CronJob && target.creators.is_empty(), "It has no Job at present.".into()),
         (unexamined > 0, format!("{more} not Ready either, and went unexamined.")),
     ]

@@ -38,10 +38,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 pub use self::ceiling::Ceiling;
 pub use self::depth::{MOST_READS_AHEAD, Manner};
-pub(super) use self::marks::Sign;
 use self::pilot::Pilot;
 use super::crew::Crew;
 use super::frontier::Purpose;
+use super::sign::Sign;
 use super::{Census, ColdReads, Control, Error, Root, Slice, Survey};
 use crate::time::Time;
 

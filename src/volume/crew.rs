@@ -16,34 +16,12 @@ use rustix::io::Errno;
 
 use super::frontier::Frontier;
 use super::listing::Listing;
-use super::pace::{self, Effort, Gauge};
+use super::pace::{self, Gauge, TaskReport, Throttle};
 use super::queue::Place;
 use super::task::{Outcome, Tally, Task, Visitor, Worker};
 use super::{Control, Root, Slice};
 
 pub const UNPOISONED: &str = "no thread panics with the lock";
-
-/// Decides how many threads work.
-pub trait Throttle: Send {
-    /// With 0 they all wait, until someone calls [`Crew::recruit`].
-    fn threads(&self) -> usize;
-
-    /// Is told of each task once it is settled.
-    fn record(&mut self, report: Report, frontier: &mut Frontier);
-
-    /// The system gives no more than `threads`.
-    fn cap(&mut self, threads: usize);
-}
-
-/// How a task went.
-#[derive(Clone, Copy, Debug)]
-pub struct Report {
-    /// Its thread's time since the last report that had any. A slow task always has it.
-    pub effort: Option<Effort>,
-    /// The seconds that it waited for the storage, if it did.
-    pub cold: Option<f64>,
-    pub place: Place,
-}
 
 /// The threads of one slice.
 pub struct Crew<'a, T> {
@@ -53,11 +31,11 @@ pub struct Crew<'a, T> {
     visitor: Option<&'a Visitor<'a>>,
     start: Instant,
     open: Tally,
-    state: Mutex<State<'a, T>>,
+    state: Mutex<Shift<'a, T>>,
     wake: Condvar,
 }
 
-pub struct State<'a, T> {
+pub struct Shift<'a, T> {
     pub frontier: &'a mut Frontier,
     pub throttle: &'a mut T,
     threads: usize,
@@ -80,7 +58,7 @@ impl<'a, T: Throttle> Crew<'a, T> {
         control: &'a Control,
         visitor: Option<&'a Visitor<'a>>,
     ) -> Self {
-        let state = State {
+        let state = Shift {
             frontier,
             throttle,
             threads: 0,
@@ -143,7 +121,7 @@ impl<'a, T: Throttle> Crew<'a, T> {
                 Outcome::Failed(Errno::CANCELED) if self.control.is_stopped() => frontier.put(task),
                 _ => frontier.settle(&task, &outcome, &worker.batch),
             });
-            state.throttle.record(Report { effort, cold, place }, state.frontier);
+            state.throttle.record(TaskReport { effort, cold, place }, state.frontier);
             self.control.set_entries(state.frontier.entries());
             spent = Some(outcome);
             next = self.next_task(guard);
@@ -154,8 +132,8 @@ impl<'a, T: Throttle> Crew<'a, T> {
     /// Waits for a task. There is none once the walk or the slice is over.
     fn next_task<'s>(
         &self,
-        mut state: MutexGuard<'s, State<'a, T>>,
-    ) -> Option<(MutexGuard<'s, State<'a, T>>, Task, Place)> {
+        mut state: MutexGuard<'s, Shift<'a, T>>,
+    ) -> Option<(MutexGuard<'s, Shift<'a, T>>, Task, Place)> {
         while !self.is_over(&state) {
             if state.vacancies() > 0 {
                 let is_overtime = state.frontier.is_in_mid_listing() && self.is_spent(&state);
@@ -174,20 +152,20 @@ impl<'a, T: Throttle> Crew<'a, T> {
         None
     }
 
-    pub fn is_over(&self, state: &State<T>) -> bool {
+    pub fn is_over(&self, state: &Shift<T>) -> bool {
         self.control.is_stopped()
             || state.dismissed
             || state.frontier.waiting() + state.working == 0
             || (!state.frontier.is_in_mid_listing() && self.is_spent(state))
     }
 
-    fn is_spent(&self, state: &State<T>) -> bool {
+    fn is_spent(&self, state: &Shift<T>) -> bool {
         self.slice.max_reads.is_some_and(|reads| state.started >= reads)
             || self.slice.max_time.is_some_and(|time| state.started > 0 && self.start.elapsed() >= time)
     }
 
     /// Gives up the lock, and wakes or starts a thread if there is work for one. That one does the same.
-    pub fn recruit<'scope>(&'scope self, mut state: MutexGuard<State<T>>, scope: &'scope Scope<'scope, '_>) {
+    pub fn recruit<'scope>(&'scope self, mut state: MutexGuard<Shift<T>>, scope: &'scope Scope<'scope, '_>) {
         let on_their_way = state.threads - state.working - state.idle + state.waking;
         if state.vacancies() <= on_their_way {
             return;
@@ -218,12 +196,12 @@ impl<'a, T: Throttle> Crew<'a, T> {
         });
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State<'a, T>> {
+    pub fn lock(&self) -> MutexGuard<'_, Shift<'a, T>> {
         self.state.lock().expect(UNPOISONED)
     }
 }
 
-impl<T: Throttle> State<'_, T> {
+impl<T: Throttle> Shift<'_, T> {
     /// How many more threads could take a task now.
     fn vacancies(&self) -> usize {
         let most = if self.frontier.is_full() { 1 } else { usize::MAX };

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::crew::{Report, Throttle};
 use super::frontier::Frontier;
+use super::queue::Place;
+use super::waits::Effort;
 
 /// A thread reports after this much work. A small tree is done before that, and needs no second thread.
 const REPORT_EVERY: Duration = Duration::from_micros(250);
@@ -30,19 +31,26 @@ pub fn thread() -> std::thread::Builder {
     std::thread::Builder::new().name("volume".into()).stack_size(256 << 10)
 }
 
-/// Seconds of a thread's time.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Effort {
-    pub running: f64,
-    pub waiting: f64,
-    /// What it read from block devices meanwhile, in sectors.
-    pub blocks: libc::c_long,
+/// Decides how many threads work.
+pub trait Throttle: Send {
+    /// With 0 they all wait, until someone calls `Crew::recruit`.
+    fn threads(&self) -> usize;
+
+    /// Is told of each task once it is settled.
+    fn record(&mut self, report: TaskReport, frontier: &mut Frontier);
+
+    /// The system gives no more than `threads`.
+    fn cap(&mut self, threads: usize);
 }
 
-impl Effort {
-    pub fn is_mostly_waiting(self) -> bool {
-        self.waiting > self.running
-    }
+/// How a task went.
+#[derive(Clone, Copy, Debug)]
+pub struct TaskReport {
+    /// Its thread's time since the last report that had any. A slow task always has it.
+    pub effort: Option<Effort>,
+    /// The seconds that it waited for the storage, if it did.
+    pub cold: Option<f64>,
+    pub place: Place,
 }
 
 /// Measures the thread that made it.
@@ -117,7 +125,7 @@ impl Throttle for Pace {
         self.threads
     }
 
-    fn record(&mut self, report: Report, frontier: &mut Frontier) {
+    fn record(&mut self, report: TaskReport, frontier: &mut Frontier) {
         if let Some(effort) = report.effort {
             self.weigh(effort);
         }

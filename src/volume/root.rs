@@ -15,8 +15,9 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::dir::{self, Batch, ONLY_DIRECTORY};
-use super::pace::{self, Effort, Gauge};
+use super::pace::{self, Gauge};
 use super::stamp::Age;
+use super::waits::Effort;
 use super::{Control, Stamp, stamp};
 
 #[derive(Debug, thiserror::Error)]

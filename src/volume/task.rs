@@ -9,10 +9,10 @@ use std::time::SystemTime;
 use rustix::fs::{FsWord, SeekFrom, StatxFlags};
 use rustix::io::{Errno, Result};
 
-use super::ahead::Sign;
 use super::dir::{self, Batch};
 use super::listing::Listing;
 use super::ranks::Gap;
+use super::sign::Sign;
 use super::{Control, Root, stamp};
 
 const EXT4_MAGIC: FsWord = 0xef53;

@@ -5,7 +5,6 @@
 //! A disk at its cap never has a quiet moment, so a long traversal makes one: see [`Waits::want_a_lull`].
 
 use super::ColdReads;
-use super::pace::Effort;
 
 /// Waits to a median. Fewer would let a few lucky reads pass for the storage's latency.
 const WINDOW: usize = 15;
@@ -15,6 +14,21 @@ const QUEUED: f64 = 1.5;
 
 /// Seconds of a disk's time after which a lull is too short to matter.
 const WORTH_A_LULL: f64 = 1.0;
+
+/// Seconds of a thread's time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Effort {
+    pub running: f64,
+    pub waiting: f64,
+    /// What it read from block devices meanwhile, in sectors.
+    pub blocks: libc::c_long,
+}
+
+impl Effort {
+    pub fn is_mostly_waiting(self) -> bool {
+        self.waiting > self.running
+    }
+}
 
 /// The medians of a series of waits, one for each [`WINDOW`] of them.
 #[derive(Debug, Default)]

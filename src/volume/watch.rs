@@ -81,12 +81,12 @@ pub struct Touch {
 pub struct Watches {
     inotify: OwnedFd,
     budget: usize,
-    state: Mutex<State>,
+    state: Mutex<Instance>,
     sink: Box<dyn Fn(WalkId, Touch) + Send + Sync>,
 }
 
 #[derive(Default)]
-struct State {
+struct Instance {
     table: Table,
     has_reader: bool,
 }
@@ -109,7 +109,7 @@ impl Watches {
     }
 
     /// Removing a watch lets go of an inode, which a hung mount can hold up, so the lock is given up first.
-    fn remove_spent(&self, mut state: MutexGuard<'_, State>) {
+    fn remove_spent(&self, mut state: MutexGuard<'_, Instance>) {
         let spent = state.table.take_spent();
         drop(state);
         for watch in spent {
@@ -118,7 +118,7 @@ impl Watches {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, Instance> {
         self.state.lock().expect("no thread panics with the lock")
     }
 

@@ -10,8 +10,9 @@ use kube::{Api, Client};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::{Draft, Reason, Subject};
+use super::{Draft, Reason, Reference};
 use crate::agent::state::Shared;
+use crate::cluster::retry::Pauses;
 use crate::text::clipped;
 use crate::time::{Offset, Steady, Time};
 
@@ -21,6 +22,7 @@ const KEPT_FOR_ENDINGS: usize = 384;
 /// Events a second, after a burst.
 const RATE: f64 = 5.0;
 const BURST: f64 = 25.0;
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// Seconds for which an event that is no longer due is remembered.
 const MEMORY: f64 = 120.0;
 
@@ -69,7 +71,7 @@ pub async fn send(
         let event = draft.event(&node, Offset::now().wall(at));
         // A percentage is soon out of date, and would hold up the events behind it.
         let life = if draft.reason == Reason::InProgress { 60.0 } else { 3000.0 };
-        let mut pause = 1.0;
+        let mut pauses = Pauses::up_to(LONGEST_PAUSE);
         let result = loop {
             let now = Steady::now();
             if now - at > life {
@@ -100,8 +102,7 @@ pub async fn send(
                 Err(elapsed) => elapsed.to_string(),
             };
             tracing::warn!(error, reason = draft.reason.as_str(), "cannot create an event; will try again");
-            sleep(Duration::from_secs_f64(pause * (0.5 + fastrand::f64() / 2.0))).await;
-            pause = (pause * 2.0).min(20.0);
+            sleep(pauses.take()).await;
         };
         let mut state = shared.lock();
         state.events_refused &= result == "dropped";
@@ -111,12 +112,13 @@ pub async fn send(
 
 impl Draft {
     pub(super) fn event(&self, node: &str, at: Time) -> Event {
-        let reference = |subject: &Subject| ObjectReference {
+        let reference = |subject: &Reference| ObjectReference {
             api_version: Some("v1".into()),
             kind: Some(subject.kind.into()),
             namespace: Some(self.namespace.clone()),
             name: Some(subject.name.clone()),
             uid: Some(subject.uid.clone()),
+            field_path: subject.field_path.clone(),
             ..ObjectReference::default()
         };
         // kubectl orders events by `lastTimestamp`, which only this older form of the API may set.
@@ -146,7 +148,7 @@ mod tests {
     use crate::volume::trail::fake::at;
 
     fn drafts(count: usize) -> Vec<Draft> {
-        let (volume, pod) = (VolumeReport::default(), Subject::pod("db", &"uid".into()));
+        let (volume, pod) = (VolumeReport::default(), Reference::pod("db", &"uid".into()));
         (0..count).map(|n| Draft::new(&volume, pod.clone(), Reason::GroupClash, n, String::new())).collect()
     }
 

@@ -1,8 +1,9 @@
 //! What each event says: what happened, to which volume, and what to do about it.
 
 use crate::forecast::Basis;
-use crate::kubelet::ownership::{ChangePolicy, describe};
+use crate::kubelet::ownership::describe;
 use crate::kubelet::refusal::Refusal;
+use crate::remedy::Situation;
 use crate::report::{ChownReport, Evidence, NextStart, PodReport, VolumeReport};
 use crate::text::{clipped, counted, duration, printable};
 use crate::tracker::node::{Finished, Occasion};
@@ -62,45 +63,25 @@ fn owner(pod: &PodReport) -> String {
     format!("{}/{}", name(&pod.workload.kind), name(&pod.workload.name))
 }
 
-/// Why the storage refuses the chown, and what to do about that.
-fn cure(volume: &VolumeReport, pod: &PodReport, refusal: Refusal) -> String {
-    let cure = match refusal.cure() {
-        Some(cure) => cure.into(),
-        None if volume.driver.starts_with("kubernetes.io/") => format!("Remove fsGroup from {}.", owner(pod)),
-        None => format!(
-            "Set fsGroupPolicy: None on CSIDriver {}, or remove fsGroup from {}.",
-            name(&volume.driver),
-            owner(pod)
-        ),
-    };
-    format!("{}, so the chown achieves nothing. {cure}", refusal.explanation())
+fn fix(volume: &VolumeReport, pod: &PodReport) -> String {
+    advice(volume, pod, volume.refusal)
 }
 
-/// The remedy that applies to this pod and volume. It never names what is already set.
-fn fix(volume: &VolumeReport, pod: &PodReport) -> String {
-    let owner = owner(pod);
-    if let Some(refusal) = volume.refusal {
-        return cure(volume, pod, refusal);
-    }
-    if let Some(rival) = volume.rival_of(pod) {
-        return format!(
-            "Pod {} uses another fsGroup on this volume: give both the same one.",
-            name(&rival.name)
-        );
-    }
-    match (pod.policy, pod.next_start) {
-        (_, NextStart::NewVolume) => "The next pod gets a new volume.".into(),
-        (ChangePolicy::Always, _) => {
-            format!(
-                "To skip it, set fsGroupChangePolicy: OnRootMismatch in the pod securityContext of {owner}."
-            )
-        }
-        (_, NextStart::RootMismatch) => {
-            "Find what changes the root's group or mode, often an init container or \
-                                         the application itself, and point it at a subdirectory."
-                .into()
-        }
-        _ => "OnRootMismatch will skip the next one if the root keeps its group and mode.".into(),
+fn advice(volume: &VolumeReport, pod: &PodReport, refusal: Option<Refusal>) -> String {
+    let rival = volume.rival_of(pod);
+    let situation = Situation {
+        policy: pod.policy,
+        refusal,
+        has_rival: rival.is_some(),
+        root_is_reset: pod.next_start == NextStart::RootMismatch,
+        is_disposable: pod.next_start == NextStart::NewVolume,
+    };
+    let is_csi = !volume.driver.starts_with("kubernetes.io/");
+    let advice = situation.advice(&owner(pod), is_csi.then(|| name(&volume.driver)).as_deref());
+    match (refusal, rival) {
+        (Some(refusal), _) => format!("{}, so the chown achieves nothing. {advice}", refusal.explanation()),
+        (None, Some(rival)) => format!("Pod {} uses another fsGroup. {advice}", name(&rival.name)),
+        (None, None) => advice,
     }
 }
 
@@ -223,6 +204,6 @@ pub fn refused(volume: &VolumeReport, pod: &PodReport, ended: &Ended, refusal: R
         "The kubelet spent {} trying to change the group of {}. {}",
         length(ended),
         target(volume, pod),
-        cure(volume, pod, refusal)
+        advice(volume, pod, Some(refusal))
     )
 }

@@ -47,7 +47,7 @@ pub struct Journal {
 }
 
 #[derive(Default)]
-struct Entry {
+struct JournalEntry {
     envelope: Envelope<'static>,
     message: Vec<u8>,
     cursor: String,
@@ -163,7 +163,7 @@ impl Journal {
         Stop::Spent
     }
 
-    fn take(&mut self, entry: Entry, feed: &mut Feed) {
+    fn take(&mut self, entry: JournalEntry, feed: &mut Feed) {
         // A cursor's first two parts change when the entry moves from the volatile journal to disk.
         let identity = |cursor: &'_ str| cursor.find(";b=").unwrap_or(0);
         let same = |old: &String| old[identity(old)..] == entry.cursor[identity(&entry.cursor)..];
@@ -185,7 +185,7 @@ impl Journal {
     /// The directory that holds the kubelet's last entry, and that entry.
     ///
     /// `--root` would cover both directories, but needs leave to list everything under the host's root.
-    fn find_last_entry(&self, feed: &mut Feed) -> Result<(PathBuf, Entry), String> {
+    fn find_last_entry(&self, feed: &mut Feed) -> Result<(PathBuf, JournalEntry), String> {
         let program = self.check()?;
         let mut found = Vec::new();
         for dir in &self.dirs {

@@ -4,14 +4,13 @@ use std::io::{self, Write};
 
 use console::style;
 
-use crate::cli::output::table;
-use crate::cli::top::render::silent_agents;
-use crate::diagnose::audit::{Certainty, Driver, Finding, Report, Rollout};
+use crate::cli::output::{silent_agents, table};
+use crate::diagnose::audit::{Audit, Certainty, Driver, Finding, Rollout};
 use crate::text::{counted, duration, printable};
 
 const WIDTH: usize = 100;
 
-pub fn report(out: &mut dyn Write, report: &Report) -> io::Result<()> {
+pub fn report(out: &mut dyn Write, report: &Audit) -> io::Result<()> {
     let findings = &report.findings;
     if findings.is_empty() {
         match &report.namespace {

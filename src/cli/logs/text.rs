@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::report::{Chown, Report, Row};
 use crate::cli::output::table;
+use crate::diagnose::set_ups::{Chown, Row, SetUps};
+use crate::remedy::Remedy;
 use crate::text::{clipped, count, counted, duration, printable};
 use crate::tracker::ledger::Outcome;
 
@@ -15,7 +16,7 @@ const NOTHING: &str = "-";
 /// A proven chown shorter than this does not call for advice.
 const NOTABLE_SECONDS: f64 = 10.0;
 
-pub fn write(out: &mut dyn Write, report: &Report, limit: usize) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, report: &SetUps, limit: usize) -> io::Result<()> {
     let all = &report.setups;
     let shown = &all[..if limit == 0 { all.len() } else { limit.min(all.len()) }];
     if all.is_empty() {
@@ -35,7 +36,7 @@ pub fn write(out: &mut dyn Write, report: &Report, limit: usize) -> io::Result<(
         )?;
         writeln!(out, "\n{}", summary(all, shown.len()))?;
     }
-    for note in notes(shown).map(String::from).chain(report.warnings.iter().cloned()) {
+    for note in notes(shown).chain(report.warnings.iter().cloned()) {
         writeln!(out, "{}", printable(&note))?;
     }
     Ok(())
@@ -120,26 +121,28 @@ fn summary(all: &[Row], shown: usize) -> String {
     text + "."
 }
 
-fn notes(rows: &[Row]) -> impl Iterator<Item = &'static str> {
+fn notes(rows: &[Row]) -> impl Iterator<Item = String> {
     let any = |holds: fn(&Row) -> bool| rows.iter().any(holds);
-    [
+    let remedy = Remedy::StopChowning.advice("the pod", Some("<its driver>"));
+    let refused = format!("Storage that refuses chown makes the kubelet's work useless. {remedy}");
+    let notes = [
         (
             any(|row| row.chown.is_none() && row.chown_upper_bound_seconds.is_some()),
             "\"at most\" is no proof of a chown: below --v=4 the kubelet logs only those that pass 30s.",
         ),
         (
-            !rows.is_empty() && !any(|row| row.setup_seconds.or(row.chown_seconds).is_some() || row.outcome == Some(Outcome::Unfinished)),
+            !rows.is_empty()
+                && !any(|row| {
+                    row.setup_seconds.or(row.chown_seconds).is_some()
+                        || row.outcome == Some(Outcome::Unfinished)
+                }),
             "At --v=0 the kubelet does not log the end of a set-up, so bounds run until the pod started.",
         ),
-        (
-            any(|row| row.root_refused),
-            "Storage that refuses chown makes the kubelet's work useless. Set the CSI driver's fsGroupPolicy to None.",
-        ),
+        (any(|row| row.root_refused), &refused),
         (
             any(|row| row.chown_lower_bound_seconds >= Some(NOTABLE_SECONDS)),
             "For the workloads that pay this at every start, and the fix: chownwatch audit -A",
         ),
-    ]
-    .into_iter()
-    .filter_map(|(applies, note)| applies.then_some(note))
+    ];
+    notes.map(|(applies, note)| applies.then(|| note.to_owned())).into_iter().flatten()
 }

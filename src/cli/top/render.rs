@@ -1,14 +1,13 @@
 //! `top`, for a person.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use console::{Term, style, truncate_str};
 
 use super::Top;
-use super::drain::Drain;
-use crate::cli::output::table;
-use crate::cluster::agents::Silent;
+use crate::cli::output::{silent_agents, table};
+use crate::diagnose::drain::Drain;
 use crate::kubelet::ownership::Exemption;
 use crate::report::{ChownReport, NextStart, VolumeReport};
 use crate::text::{count, counted, duration, printable};
@@ -204,20 +203,4 @@ fn name(volume: &VolumeReport) -> String {
 
 fn figure(seconds: Option<f64>) -> String {
     seconds.map_or_else(|| "-".into(), duration)
-}
-
-/// Names each silent agent's node, a line for each reason.
-pub(in crate::cli) fn silent_agents(out: &mut dyn Write, silent: &[Silent]) -> io::Result<()> {
-    if silent.is_empty() {
-        return Ok(());
-    }
-    let heading = format!("{} did not answer:", counted(silent.len() as u64, "agent", "agents"));
-    writeln!(out, "\n{}", style(heading).yellow().bold())?;
-    let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for agent in silent {
-        by_reason.entry(&agent.reason).or_default().push(format!("{} ({})", agent.node, agent.pod));
-    }
-    by_reason.into_iter().try_for_each(|(reason, agents)| {
-        writeln!(out, "  {}", printable(&format!("{}: {reason}", agents.join(", "))))
-    })
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use console::style;
 
-use crate::diagnose::why::{Cause, Diagnosis, Source, Startup, State};
+use crate::diagnose::why::{Cause, Diagnosis, Grounds, Outlook, Startup};
 use crate::text::{duration, printable};
 
 const BAR_CELLS: f64 = 40.0;
@@ -54,17 +54,17 @@ fn headline(diagnosis: &Diagnosis) -> String {
 
 fn cause(out: &mut dyn Write, number: usize, cause: &Cause, name_pods: bool) -> io::Result<()> {
     let (code, state) = match cause.state {
-        State::Waiting => (style(cause.code.as_str()).yellow(), "waiting"),
-        State::Broken => (style(cause.code.as_str()).red(), "broken"),
+        Outlook::Waiting => (style(cause.code.as_str()).yellow(), "waiting"),
+        Outlook::Broken => (style(cause.code.as_str()).red(), "broken"),
     };
     let elapsed = cause
         .elapsed_seconds
         .map(|seconds| format!(" for {}", duration(seconds.round())))
         .unwrap_or_default();
     let source = match cause.source {
-        Source::Reported => "reported by the cluster",
-        Source::WorkedOut => "worked out",
-        Source::Possible => "possible, not confirmed",
+        Grounds::Reported => "reported by the cluster",
+        Grounds::WorkedOut => "worked out",
+        Grounds::Possible => "possible, not confirmed",
     };
     writeln!(out, "\n{number}. {}: {} ({state}{elapsed}; {source})", cause.layer.name(), code.bold())?;
     writeln!(out, "   {}.", printable(&cause.summary))?;
@@ -79,8 +79,8 @@ fn cause(out: &mut dyn Write, number: usize, cause: &Cause, name_pods: bool) -> 
     if name_pods && !cause.pods.is_empty() {
         writeln!(out, "   Pods: {}", printable(&cause.pods.join(", ")))?;
     }
-    let restarts = if cause.next.restarts_pods { "restarts pods" } else { "restarts nothing" };
-    writeln!(out, "   {} ({restarts}): {}.", style("Next").bold(), printable(&cause.next.text))?;
+    let restarts = if cause.next.restarts_pods() { "restarts pods" } else { "restarts nothing" };
+    writeln!(out, "   {} ({restarts}): {}.", style("Next").bold(), printable(&cause.next.text()))?;
     cause.next.command.iter().try_for_each(|command| writeln!(out, "     {}", style(command).cyan()))
 }
 

@@ -5,10 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1;
 
+use crate::cluster::header::{Header, present};
 use crate::cluster::list::{Query, ReadError};
-use crate::cluster::workload::controller;
+use crate::cluster::slim;
 
 const LABEL: &str = "app.kubernetes.io/name=chownwatch";
 const USUAL_NAMESPACE: &str = "chownwatch";
@@ -74,7 +75,11 @@ async fn anywhere(client: &kube::Client) -> Result<Vec<Agent>, FindError> {
 
 async fn candidates(client: &kube::Client, namespace: Option<&str>) -> Result<Vec<Agent>, FindError> {
     let mut agents = Vec::new();
-    match Query::slim_pods(namespace).labels(LABEL).each(client, |pod| agents.extend(agent(pod))).await {
+    match Query::of::<v1::Pod>(namespace)
+        .labels(LABEL)
+        .each_pod(client, |pod| agents.extend(agent(pod)))
+        .await
+    {
         Ok(()) => Ok(agents),
         Err(ReadError::Forbidden(_)) => {
             Err(namespace.map_or(FindError::OutOfSight, |name| FindError::Forbidden(name.to_owned())))
@@ -83,19 +88,19 @@ async fn candidates(client: &kube::Client, namespace: Option<&str>) -> Result<Ve
     }
 }
 
-fn agent(pod: Pod) -> Option<Agent> {
-    let spec = pod.spec?;
-    let sees_host = spec.volumes.iter().flatten().any(|volume| volume.host_path.is_some());
-    if !sees_host || controller(&pod.metadata)?.kind != "DaemonSet" {
+fn agent(slim::Pod { metadata, spec, status }: slim::Pod) -> Option<Agent> {
+    let header = Header::of(&metadata);
+    let sees_host = spec.volumes.iter().any(|volume| volume.source.host_path.is_some());
+    if !sees_host || header.owner?.workload.kind != "DaemonSet" {
         return None;
     }
-    let mut ports = spec.containers.iter().flat_map(|container| container.ports.iter().flatten());
+    let mut ports = spec.containers.iter().flat_map(|container| &container.ports);
     Some(Agent {
-        port: ports.find(|port| port.name.as_deref() == Some("http"))?.container_port,
-        node: spec.node_name?,
-        namespace: pod.metadata.namespace?,
-        pod: pod.metadata.name?,
-        running: pod.status.and_then(|status| status.phase).as_deref() == Some("Running"),
-        terminating: pod.metadata.deletion_timestamp.is_some(),
+        port: ports.find(|port| port.name == "http")?.container_port,
+        node: present(spec.node_name)?,
+        namespace: header.namespace,
+        pod: header.name,
+        running: status.phase == "Running",
+        terminating: header.deleted.is_some(),
     })
 }

@@ -1,11 +1,17 @@
 //! Cuts a list into its items while the rest is still on its way.
 
+use prost::encoding::{decode_key, decode_varint};
 use serde::de::DeserializeOwned;
 
-use super::protobuf;
+/// Reads one item of a list in protobuf.
+pub(super) type Decode<T> = fn(&[u8]) -> Result<T, prost::DecodeError>;
+
+/// The tags of a list's items, and of a failure's message.
+const ITEMS: u32 = 2;
+const MESSAGE: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Position {
     Before,
     Among,
     /// Protobuf has no closing bracket; it says up front how many bytes the list has.
@@ -13,21 +19,21 @@ enum Place {
     After,
 }
 
-pub(super) struct Items {
-    protobuf: bool,
-    place: Place,
+pub(super) struct Items<T> {
+    /// `None` for JSON.
+    protobuf: Option<Decode<T>>,
+    position: Position,
     /// Half an item is parsed again only once the buffer has doubled, which keeps the work linear.
     wanted: usize,
-    scratch: Vec<u8>,
 }
 
-impl Items {
-    pub fn new(protobuf: bool) -> Self {
-        Self { protobuf, place: Place::Before, wanted: 0, scratch: Vec::new() }
+impl<T: DeserializeOwned> Items<T> {
+    pub fn new(protobuf: Option<Decode<T>>) -> Self {
+        Self { protobuf, position: Position::Before, wanted: 0 }
     }
 
     /// Visits and removes the whole items in `buffer`. `more` is false on the last call.
-    pub fn take<T: DeserializeOwned>(
+    pub fn take(
         &mut self,
         buffer: &mut Vec<u8>,
         more: bool,
@@ -37,40 +43,38 @@ impl Items {
             return Ok(());
         }
         let mut used = 0;
-        while self.place != Place::After {
+        while self.position != Position::After {
             let rest = &buffer[used..];
-            let step =
-                if self.protobuf { self.protobuf_step(rest, visit) } else { self.json_step(rest, visit) };
+            let step = match self.protobuf {
+                Some(decode) => self.protobuf_step(rest, decode, visit),
+                None => self.json_step(rest, visit),
+            };
             let Some(length) = step? else { break };
             used += length;
         }
         buffer.drain(..used);
         self.wanted = buffer.len() * 2;
-        if more || self.place == Place::After { Ok(()) } else { Err("the list is cut short".into()) }
+        if more || self.position == Position::After { Ok(()) } else { Err("the list is cut short".into()) }
     }
 
     /// The bytes that one step consumed, or `None` if it needs more.
-    fn json_step<T: DeserializeOwned>(
-        &mut self,
-        bytes: &[u8],
-        visit: &mut impl FnMut(T),
-    ) -> Result<Option<usize>, String> {
+    fn json_step(&mut self, bytes: &[u8], visit: &mut impl FnMut(T)) -> Result<Option<usize>, String> {
         let next = |from: usize| {
             (from..bytes.len()).find(|&at| !bytes[at].is_ascii_whitespace() && !b",:".contains(&bytes[at]))
         };
-        if self.place == Place::Before {
+        if self.position == Position::Before {
             // Only a kind, a version and list metadata can come first, and none holds this text.
             const KEY: &[u8] = b"\"items\"";
             let Some(at) = memchr::memmem::find(bytes, KEY).and_then(|key| next(key + KEY.len())) else {
                 return Ok(None);
             };
             // An empty list may be `null`.
-            self.place = if bytes[at] == b'[' { Place::Among } else { Place::After };
+            self.position = if bytes[at] == b'[' { Position::Among } else { Position::After };
             return Ok(Some(at + 1));
         }
         let Some(at) = next(0) else { return Ok(None) };
         if bytes[at] == b']' {
-            self.place = Place::After;
+            self.position = Position::After;
             return Ok(Some(at + 1));
         }
         let mut stream = serde_json::Deserializer::from_slice(&bytes[at..]).into_iter();
@@ -84,28 +88,51 @@ impl Items {
         }
     }
 
-    fn protobuf_step<T: DeserializeOwned>(
+    fn protobuf_step(
         &mut self,
         bytes: &[u8],
+        decode: Decode<T>,
         visit: &mut impl FnMut(T),
     ) -> Result<Option<usize>, String> {
-        let (used, left) = if let Place::Within(left) = self.place {
-            let mut rest = bytes;
-            let Some((tag, value)) = protobuf::field(&mut rest) else { return Ok(None) };
-            if tag == protobuf::ITEMS {
-                self.scratch.clear();
-                protobuf::to_json(value.bytes, protobuf::POD, &mut self.scratch)?;
-                visit(serde_json::from_slice(&self.scratch).map_err(|error| error.to_string())?);
+        let mut rest = bytes;
+        let left = if let Position::Within(left) = self.position {
+            let Some((tag, content)) = field(&mut rest) else { return Ok(None) };
+            if tag == ITEMS {
+                visit(decode(content).map_err(|error| error.to_string())?);
             }
-            let used = bytes.len() - rest.len();
-            (used, left.saturating_sub(used))
+            left.saturating_sub(bytes.len() - rest.len())
         } else {
-            let Some(envelope) = protobuf::envelope(bytes) else { return Ok(None) };
-            envelope
+            let Some(length) = open_envelope(&mut rest) else { return Ok(None) };
+            length
         };
-        self.place = if left == 0 { Place::After } else { Place::Within(left) };
-        Ok(Some(used))
+        self.position = if left == 0 { Position::After } else { Position::Within(left) };
+        Ok(Some(bytes.len() - rest.len()))
     }
+}
+
+/// Takes a field's tag and length off the front. Every field that is met here has a length.
+fn field_head(bytes: &mut &[u8]) -> Option<(u32, usize)> {
+    Some((decode_key(bytes).ok()?.0, decode_varint(bytes).ok()?.try_into().ok()?))
+}
+
+/// Takes a whole field off the front, or returns `None` if it is not all there.
+fn field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, &'a [u8])> {
+    let (tag, length) = field_head(bytes)?;
+    Some((tag, bytes.split_off(..length)?))
+}
+
+/// Takes an answer's magic number and type off the front, and returns the length of the object that follows.
+fn open_envelope(answer: &mut &[u8]) -> Option<usize> {
+    *answer = answer.strip_prefix(b"k8s\0")?;
+    field(answer)?;
+    Some(field_head(answer)?.1)
+}
+
+/// The message of a failure's Status in protobuf.
+pub(super) fn complaint(mut answer: &[u8]) -> Option<String> {
+    open_envelope(&mut answer)?;
+    let (_, message) = std::iter::from_fn(|| field(&mut answer)).find(|(tag, _)| *tag == MESSAGE)?;
+    Some(String::from_utf8_lossy(message).into())
 }
 
 #[cfg(test)]
@@ -113,8 +140,13 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::cluster::slim;
 
-    fn read(protobuf: bool, list: &[u8], chunk: usize) -> Result<Vec<Value>, String> {
+    fn read<T: DeserializeOwned>(
+        protobuf: Option<Decode<T>>,
+        list: &[u8],
+        chunk: usize,
+    ) -> Result<Vec<T>, String> {
         let (mut items, mut buffer, mut all) = (Items::new(protobuf), Vec::new(), Vec::new());
         for part in list.chunks(chunk) {
             buffer.extend(part);
@@ -134,14 +166,14 @@ mod tests {
         let list = br#"{"kind":"L","metadata":{},"items": [ {"a":"]\"items\""} , {"b":[1.5e3,true]}]}"#;
         for chunk in 1..list.len() {
             let expected = [json!({"a": "]\"items\""}), json!({"b": [1500.0, true]})];
-            assert_eq!(read(false, list, chunk).unwrap(), expected);
+            assert_eq!(read::<Value>(None, list, chunk).unwrap(), expected);
         }
-        assert_eq!(read(false, br#"{"items":null}"#, 3), Ok(vec![]));
-        assert!(read(false, &list[..list.len() - 2], 7).is_err());
+        assert_eq!(read::<Value>(None, br#"{"items":null}"#, 3), Ok(vec![]));
+        assert!(read::<Value>(None, &list[..list.len() - 2], 7).is_err());
     }
 
     #[test]
-    fn protobuf_pods_become_json_with_only_the_known_fields() {
+    fn a_pod_in_protobuf_reads_as_it_does_in_json() {
         let label = |key: &[u8], value: &[u8]| nested(11, &[&nested(1, &[key]), &nested(2, &[value])]);
         let metadata =
             nested(1, &[&nested(1, &[b"web"]), &nested(6, &[b"7"]), &label(b"a", b""), &label(b"b", b"\"")]);
@@ -150,13 +182,14 @@ mod tests {
             nested(2, &[&container(b"x"), &container(b"y"), &nested(10, &[]), &nested(14, &[&[5 << 3, 0]])]);
         let pod = nested(2, &[&metadata, &spec]);
         let list = [b"k8s\0".to_vec(), nested(1, &[]), nested(2, &[&nested(1, &[]), &pod, &pod])].concat();
-        let expected = json!({
+        let protobuf: Option<Decode<slim::Pod>> = Some(|bytes| prost::Message::decode(bytes));
+        let expected: slim::Pod = slim::narrow(&json!({
             "metadata": {"name": "web", "labels": {"a": "", "b": "\""}},
             "spec": {"containers": [{"name": "x"}, {"name": "y"}], "securityContext": {"fsGroup": 0}},
-        });
+        }));
         for chunk in 1..list.len() {
-            assert_eq!(read(true, &list, chunk).unwrap(), [expected.clone(), expected.clone()]);
+            assert_eq!(read(protobuf, &list, chunk).unwrap(), [expected.clone(), expected.clone()]);
         }
-        assert!(read(true, &list[..list.len() - 1], 7).is_err());
+        assert!(read(protobuf, &list[..list.len() - 1], 7).is_err());
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, Spanned};
 
-use crate::cluster::inventory::Place;
+use crate::cluster::controller::Place;
 
 const LIMIT_MIB: u64 = 64;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -81,7 +81,8 @@ impl Input {
         if read.map_err(|error| ManifestError::Read(file.into(), error))? as u64 > LIMIT_MIB << 20 {
             return Err(ManifestError::TooLarge(file.into()));
         }
-        let place = |line| Place { file: file.into(), line };
+        let name = std::sync::Arc::<str>::from(file);
+        let place = |line| Place { file: name.clone(), line };
         let parsed: Vec<Spanned<Node>> =
             serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
                 let place = place(error.location().map_or(1, |at| at.line()));

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Resolution;
 use super::resolve::{Answer, Question};
-use super::retry::Pauses;
+use crate::cluster::retry::Pauses;
 use crate::kubelet::paths::PodUid;
 
 /// A node that starts a hundred pods must not send their requests all at once.

@@ -2,16 +2,15 @@
 
 use std::collections::HashSet;
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1;
 use kube::runtime::watcher::Event;
 use tokio::time::Instant;
 
 use super::lookups::Lookups;
 use super::resolve::Question;
 use super::{CensusWish, PodFacts, Stage, Update};
-use crate::cluster::storage::{GroupRequest, pod_volumes};
-use crate::cluster::workload::Workload;
+use crate::cluster::pod::{Phase, Pod};
+use crate::cluster::slim;
 use crate::kubelet::paths::PodUid;
 
 #[derive(Default)]
@@ -23,11 +22,11 @@ pub struct Pods {
 }
 
 impl Pods {
-    pub fn apply(&mut self, event: Event<Pod>, now: Instant, sink: &impl Fn(Update)) {
+    pub fn apply(&mut self, event: Event<v1::Pod>, now: Instant, sink: &impl Fn(Update)) {
         match event {
             Event::Init => self.unlisted.clone_from(&self.known),
             Event::InitApply(pod) | Event::Apply(pod) => self.update(&pod, now, sink),
-            Event::Delete(pod) => self.delete(uid_on_node(&pod), sink),
+            Event::Delete(pod) => self.delete(uid_of(&reduced(&pod)), sink),
             Event::InitDone => {
                 for uid in std::mem::take(&mut self.unlisted) {
                     self.delete(uid, sink);
@@ -38,28 +37,32 @@ impl Pods {
         }
     }
 
-    fn update(&mut self, pod: &Pod, now: Instant, sink: &impl Fn(Update)) {
-        let Some(spec) = &pod.spec else { return };
-        let name = pod.name_any();
-        let volumes = pod_volumes(&name, spec);
+    fn update(&mut self, whole: &v1::Pod, now: Instant, sink: &impl Fn(Update)) {
+        let pod = reduced(whole);
+        let volumes: Vec<_> = pod.mounted().cloned().collect();
         if volumes.is_empty() {
             return;
         }
-        let uid = uid_on_node(pod);
-        let namespace = pod.namespace().unwrap_or_default();
-        let stage = stage_of(pod);
+        let (uid, stage) = (uid_of(&pod), stage_of(&pod));
         self.unlisted.remove(&uid);
         // A node may hold thousands of finished Job pods, whose volumes are long gone.
         if stage == Stage::Finished && !self.known.contains(&uid) {
             return;
         }
         if self.known.insert(uid.clone()) {
-            let owner = Workload::above("Pod", &pod.metadata);
-            self.lookups.open(uid.clone(), Question { namespace: namespace.clone(), owner, volumes }, now);
+            let question =
+                Question { namespace: pod.namespace().into(), owner: pod.header.workload("Pod"), volumes };
+            self.lookups.open(uid.clone(), question, now);
         }
-        let created = pod.creation_timestamp().map(|time| time.0.into()).unwrap_or_default();
-        let (request, census) = (GroupRequest::of(spec), CensusWish::of(&pod.metadata));
-        sink(Update::Pod(uid, PodFacts { namespace, name, created, request, stage, census }));
+        let facts = PodFacts {
+            namespace: pod.header.namespace,
+            name: pod.header.name,
+            created: pod.header.created.unwrap_or_default(),
+            request: pod.request,
+            stage,
+            census: CensusWish::of(&whole.metadata),
+        };
+        sink(Update::Pod(uid, facts));
     }
 
     fn delete(&mut self, uid: PodUid, sink: &impl Fn(Update)) {
@@ -70,33 +73,33 @@ impl Pods {
     }
 }
 
-fn stage_of(pod: &Pod) -> Stage {
-    if pod.metadata.deletion_timestamp.is_some() {
-        return Stage::Deleted;
-    }
-    match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
-        Some("Succeeded" | "Failed") => Stage::Finished,
-        Some("Running") => Stage::Running,
-        _ => Stage::Pending,
-    }
+fn reduced(whole: &v1::Pod) -> Pod {
+    slim::narrow::<slim::Pod>(whole).into()
 }
 
-/// A static pod has one UID in the API and another on its node. Events must carry the second too.
-fn uid_on_node(pod: &Pod) -> PodUid {
-    let mirrored = pod.annotations().get("kubernetes.io/config.mirror");
-    // Anyone can set the annotation, but only the API's UIDs have dashes, so it cannot claim one of those.
-    PodUid(mirrored.filter(|hash| !hash.contains('-')).cloned().or(pod.uid()).unwrap_or_default())
+fn uid_of(pod: &Pod) -> PodUid {
+    pod.uid().unwrap_or_default().into()
+}
+
+fn stage_of(pod: &Pod) -> Stage {
+    match pod.phase {
+        _ if pod.is_terminating() => Stage::Deleted,
+        Phase::Succeeded | Phase::Failed => Stage::Finished,
+        Phase::Running => Stage::Running,
+        Phase::Pending => Stage::Pending,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::cell::RefCell;
 
+    use kube::ResourceExt;
     use serde_json::json;
 
     use super::*;
 
-    fn pod(uid: &str, phase: &str) -> Pod {
+    fn pod(uid: &str, phase: &str) -> v1::Pod {
         let spec = json!({
             "containers": [{"name": "app", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
             "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
@@ -106,7 +109,7 @@ mod tests {
     }
 
     /// The news of single pods that these events give.
-    fn told(events: impl IntoIterator<Item = Event<Pod>>) -> Vec<String> {
+    fn told(events: impl IntoIterator<Item = Event<v1::Pod>>) -> Vec<String> {
         let lines = RefCell::new(Vec::new());
         let sink = |update| match update {
             Update::Pod(uid, facts) => lines.borrow_mut().push(format!("{uid} {:?}", facts.stage)),
@@ -138,7 +141,7 @@ mod tests {
         for (annotation, expected) in [("0a1b", "0a1b"), ("other-pod", "own-uid")] {
             let mut mirror = pod("own-uid", "Running");
             mirror.annotations_mut().insert("kubernetes.io/config.mirror".into(), annotation.into());
-            assert_eq!(uid_on_node(&mirror).0, expected);
+            assert_eq!(uid_of(&reduced(&mirror)).0, expected);
         }
     }
 }

@@ -11,7 +11,7 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::retry::{FIRST_PAUSE, Pauses};
+use crate::cluster::retry::{FIRST_PAUSE, Pauses};
 
 /// An API server that is back is noticed within this long.
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);

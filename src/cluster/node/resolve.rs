@@ -2,14 +2,17 @@
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, ReplicationController};
+use k8s_openapi::api::core::v1::{self, ReplicationController};
 use kube::{Api, Client};
 
-use super::{Binding, CensusWish, Claim, Resolution};
-use crate::cluster::is_object_name;
-use crate::cluster::storage::{PodVolume, Source, Storage, is_copy};
+use super::{Binding, BoundClaim, CensusWish, Resolution};
+use crate::cluster::claim::{Claim, ClaimPhase, PersistentVolume};
+use crate::cluster::header::Header;
+use crate::cluster::machine::Node;
+use crate::cluster::pod::{PodVolume, VolumeSource};
 use crate::cluster::workload::Workload;
-use crate::kubelet::ownership::{Access, Plugin, minor_version};
+use crate::cluster::{is_object_name, slim};
+use crate::kubelet::ownership::{Access, Plugin};
 
 /// The parts of a pod that never change.
 #[derive(Clone, Debug)]
@@ -43,8 +46,8 @@ pub async fn resolve(client: &Client, node: &str, question: &Question) -> Answer
     };
     let mut kubelet_minor = None;
     if bindings.iter().any(by_version) {
-        let node = or_keep(&mut error, Api::<Node>::all(client.clone()).get_opt(node).await);
-        kubelet_minor = node.and_then(|node| minor_version(&node.status?.node_info?.kubelet_version));
+        let node = or_keep(&mut error, Api::<v1::Node>::all(client.clone()).get_opt(node).await);
+        kubelet_minor = node.and_then(|node| Node::from(node).kubelet_minor);
     }
     let partial = error.is_some() || bindings.len() < question.volumes.len();
     let workload = workload.unwrap_or_else(|| question.owner.clone());
@@ -60,37 +63,28 @@ fn or_keep<T>(error: &mut Option<kube::Error>, result: kube::Result<Option<T>>) 
 
 async fn bind(client: &Client, namespace: &str, volume: &PodVolume) -> kube::Result<Option<Binding>> {
     let read_only = volume.read_only;
-    let name = match &volume.source {
-        Source::Inline(storage) => {
-            return Ok(Some(Binding {
-                volume: volume.name.clone(),
-                claim: None,
-                storage: storage.clone(),
-                read_only,
-                census: None,
-            }));
-        }
-        Source::Claim(name) | Source::EphemeralClaim(name) => name,
-    };
-    if !is_object_name(name) {
-        return Ok(None);
+    if let VolumeSource::Inline(storage) = &volume.source {
+        let (volume, storage) = (volume.name.clone(), *storage.clone());
+        return Ok(Some(Binding { volume, claim: None, storage, read_only, census: None }));
     }
-    let claims = Api::<PersistentVolumeClaim>::namespaced(client.clone(), namespace);
+    let Some(name) = volume.claim().filter(|name| is_object_name(name)) else { return Ok(None) };
+    let claims = Api::<v1::PersistentVolumeClaim>::namespaced(client.clone(), namespace);
     let Some(claim) = claims.get_opt(name).await? else { return Ok(None) };
-    let is_copy = claim.spec.as_ref().is_some_and(is_copy);
-    let disposable = matches!(volume.source, Source::EphemeralClaim(_)) && !is_copy;
-    let bound = claim.status.is_some_and(|status| status.phase.as_deref() == Some("Bound"));
-    let Some(pv_name) = claim.spec.and_then(|spec| spec.volume_name).filter(|_| bound) else {
+    let (wish, claim) = (CensusWish::of(&claim.metadata), Claim::from(claim));
+    let (ClaimPhase::Bound, Some(bound)) = (claim.phase, claim.volume) else { return Ok(None) };
+    let Some(persistent) = Api::<v1::PersistentVolume>::all(client.clone()).get_opt(&bound).await? else {
         return Ok(None);
     };
-    let pv = Api::<PersistentVolume>::all(client.clone()).get_opt(&pv_name).await?;
-    let census = CensusWish::of(&claim.metadata).or_else(|| CensusWish::of(&pv.as_ref()?.metadata));
-    Ok(pv.and_then(|pv| pv.spec).map(|spec| Binding {
-        volume: pv_name,
-        claim: Some(Claim { name: name.clone(), uid: claim.metadata.uid.unwrap_or_default(), disposable }),
-        storage: Storage::of(&spec),
+    Ok(Some(Binding {
+        volume: bound,
+        claim: Some(BoundClaim {
+            name: name.into(),
+            uid: claim.uid.unwrap_or_default(),
+            disposable: volume.is_disposable(),
+        }),
+        census: wish.or_else(|| CensusWish::of(&persistent.metadata)),
+        storage: PersistentVolume::from(persistent).storage,
         read_only,
-        census,
     }))
 }
 
@@ -115,5 +109,5 @@ async fn workload_above(
         "ReplicationController" => metadata!(ReplicationController),
         _ => None,
     };
-    Ok(metadata.map(|metadata| Workload::above(&owner.kind, &metadata)))
+    Ok(metadata.map(|metadata| Header::of(&slim::narrow(&metadata)).workload(&owner.kind)))
 }

@@ -5,10 +5,12 @@ use std::cmp::Reverse;
 use kube::Client;
 use kube::core::Selector;
 
-use super::controller::{Controller, Kind};
-use super::pod::Pod;
+use super::{Needs, Reader, Snapshot};
+use crate::cluster::controller::{Controller, Kind, NewPod};
 use crate::cluster::list::{Query, ReadError};
-use crate::cluster::workload;
+use crate::cluster::pod::{Phase, Pod};
+use crate::cluster::slim;
+use crate::cluster::whole_pod::WholePod;
 
 /// Pods of one workload mostly share their causes, so a sample of this many stands for the rest.
 const EXAMINED: usize = 20;
@@ -18,18 +20,23 @@ pub struct Target {
     /// What creates its pods: a Deployment's ReplicaSets, a CronJob's latest Job, or the workload itself.
     pub creators: Vec<Controller>,
     /// Those that are not Ready first, then the newest.
-    pub pods: Vec<Pod>,
+    pub pods: Vec<WholePod>,
 }
 
 impl Target {
-    pub fn of_pod(pod: Pod) -> Self {
-        Self { controller: Controller::of_pod(pod.clone()), creators: Vec::new(), pods: vec![pod] }
+    pub fn of_pod(pod: WholePod) -> Self {
+        Self { controller: Controller::of_pod(&pod), creators: Vec::new(), pods: vec![pod] }
     }
 
     /// The namespaces that have an object of this kind and name.
     pub async fn locate(client: &Client, kind: Kind, name: &str) -> Result<Vec<String>, ReadError> {
         let query = kind.query(None).fields(&format!("metadata.name={name}")).metadata_only();
-        Ok(query.all::<Pod>(client).await?.iter().map(|object| object.namespace().to_owned()).collect())
+        Ok(query
+            .all::<slim::Pod>(client)
+            .await?
+            .into_iter()
+            .map(|object| object.metadata.namespace)
+            .collect())
     }
 
     pub async fn fetch(
@@ -42,28 +49,24 @@ impl Target {
         if kind == Kind::Pod {
             return Ok(query.get(client).await?.map(Self::of_pod));
         }
-        let Some(found) = query.get::<Controller>(client).await? else { return Ok(None) };
-        let controller = Controller { kind, ..found };
+        let Some(fields) = query.get(client).await? else { return Ok(None) };
+        let controller = Controller::new(kind, fields);
         let creators = match kind {
             Kind::Deployment => children(client, &controller, Kind::ReplicaSet).await?,
             Kind::CronJob => {
                 let jobs = children(client, &controller, Kind::Job).await?;
-                jobs.into_iter()
-                    .max_by_key(|job| job.metadata.creation_timestamp.clone())
-                    .into_iter()
-                    .collect()
+                jobs.into_iter().max_by_key(|job| job.header.created).into_iter().collect()
             }
             _ => vec![controller.clone()],
         };
         let mut pods = Vec::new();
         if let Some(first) = creators.first() {
             let owner = if kind == Kind::CronJob { first } else { &controller };
-            let keep = |pod: Pod| pods.extend(creators.iter().any(|it| creates(it, &pod)).then_some(pod));
+            let keep =
+                |pod: WholePod| pods.extend(creators.iter().any(|it| creates(it, &pod)).then_some(pod));
             selected(owner, Kind::Pod).each(client, keep).await?;
         }
-        pods.sort_by_key(|pod| {
-            (pod.is("Ready"), pod.is_settled(), Reverse(pod.metadata.creation_timestamp.clone()))
-        });
+        pods.sort_by_key(|pod| (pod.is_ready, pod.is_settled(), Reverse(pod.header.created)));
         Ok(Some(Self { controller, creators, pods }))
     }
 
@@ -71,32 +74,57 @@ impl Target {
     pub fn lacking(&self) -> impl Iterator<Item = &Controller> {
         let live = |creator| self.pods.iter().filter(|pod| creates(creator, pod) && is_live(pod)).count();
         // A Deployment that is paused, or between two versions, has not yet handed all its pods to ReplicaSets.
-        let handed: u64 = self.creators.iter().map(|creator| u64::from(creator.wanted())).sum();
-        let withheld = self.controller.kind == Kind::Deployment && handed < self.controller.wanted().into();
-        let short = self.creators.iter().filter(move |creator| live(creator) < creator.wanted() as usize);
+        let handed: u64 = self.creators.iter().map(|creator| u64::from(creator.wanted)).sum();
+        let withheld = self.controller.kind == Kind::Deployment && handed < self.controller.wanted.into();
+        let short = self.creators.iter().filter(move |creator| live(creator) < creator.wanted as usize);
         short.chain(withheld.then_some(&self.controller))
     }
 
     /// The pods that speak for the target. One that has ended or is on its way out does so only while
     /// nothing has taken its place.
-    pub fn relevant(&self) -> impl Iterator<Item = &Pod> {
+    pub fn relevant(&self) -> impl Iterator<Item = &WholePod> {
         let is_open_job = |it: &Controller| it.kind == Kind::Job && it.condition("Complete").is_none();
         let all = self.lacking().next().is_some() || self.creators.iter().any(is_open_job);
         let alone = self.controller.kind == Kind::Pod;
-        self.pods.iter().filter(move |pod| alone || is_live(pod) || (all && !pod.is_in_phase("Succeeded")))
+        self.pods.iter().filter(move |pod| alone || is_live(pod) || (all && pod.phase != Phase::Succeeded))
     }
 
-    pub fn examined(&self) -> impl Iterator<Item = &Pod> {
+    pub fn examined(&self) -> impl Iterator<Item = &WholePod> {
         let first_ready = self.relevant().next().filter(|pod| pod.is_settled());
         first_ready.into_iter().chain(self.relevant().filter(|pod| !pod.is_settled()).take(EXAMINED))
     }
 
-    /// The workload whose template stands in for a pod, when it has none that is stuck.
-    pub fn unborn(&self) -> Option<&Controller> {
-        let idle = self.controller.kind == Kind::DaemonSet && self.pods.is_empty();
-        let creator = self.lacking().next().or(idle.then_some(&self.controller));
-        creator.filter(|_| self.relevant().all(|pod| pod.is("Ready")))
+    /// The pod that it is trying to create, when it has none that is stuck.
+    pub fn unborn(&self) -> Option<NewPod> {
+        let is_idle = self.controller.kind == Kind::DaemonSet && self.pods.is_empty();
+        let creator = self.lacking().next().or(is_idle.then_some(&self.controller))?;
+        self.relevant().all(|pod| pod.is_ready).then(|| creator.new_pod(self.pods.len() as u32))
     }
+}
+
+/// Reads what the pods of these targets depend on.
+pub async fn read(client: &Client, targets: &[Target]) -> Snapshot {
+    let (reader, mut snapshot) = (Reader::new(client), Snapshot::default());
+    let pods = || targets.iter().flat_map(Target::examined);
+    let mut needs = Needs::default();
+    pods().for_each(|pod| needs.add_events(pod.namespace(), pod.uid()));
+    pods().filter(|pod| !pod.is_settled()).for_each(|pod| needs.add_pod(pod));
+    for target in targets {
+        for creator in target.lacking().chain([&target.controller]) {
+            needs.add_events(creator.namespace(), creator.header.uid.as_deref());
+        }
+        target.unborn().inspect(|unborn| needs.add_pod(&unborn.pod));
+    }
+    reader.needs(&mut snapshot, &needs).await;
+    // The events may have shown that a Ready pod is in trouble after all.
+    let troubled: Vec<_> = pods().filter(|pod| pod.is_settled() && !snapshot.is_settled(pod)).collect();
+    if !troubled.is_empty() {
+        troubled.into_iter().for_each(|pod| needs.add_pod(pod));
+        reader.needs(&mut snapshot, &needs).await;
+    }
+    // Whatever failed is named in the snapshot, and the rest still gives an answer.
+    let _ = reader.finish(&mut snapshot);
+    snapshot
 }
 
 fn is_live(pod: &Pod) -> bool {
@@ -104,21 +132,17 @@ fn is_live(pod: &Pod) -> bool {
 }
 
 fn creates(creator: &Controller, pod: &Pod) -> bool {
-    workload::controller(&pod.metadata).map(|owner| &owner.uid) == creator.metadata.uid.as_ref()
+    pod.header.is_owned_by(&creator.header)
 }
 
 fn selected(owner: &Controller, kind: Kind) -> Query {
-    let selector = owner.spec.selector.clone().and_then(|selector| Selector::try_from(selector).ok());
+    let selector = owner.new_pod(0).selector.and_then(|selector| Selector::try_from(selector).ok());
     kind.query(Some(owner.namespace())).labels(&selector.unwrap_or_default().to_string())
 }
 
 async fn children(client: &Client, parent: &Controller, kind: Kind) -> Result<Vec<Controller>, ReadError> {
     let mut children = Vec::new();
-    let keep = |child: Controller| {
-        if workload::controller(&child.metadata).map(|owner| &owner.uid) == parent.metadata.uid.as_ref() {
-            children.push(Controller { kind, ..child });
-        }
-    };
-    selected(parent, kind).each(client, keep).await?;
+    selected(parent, kind).each(client, |fields| children.push(Controller::new(kind, fields))).await?;
+    children.retain(|child| child.header.is_owned_by(&parent.header));
     Ok(children)
 }

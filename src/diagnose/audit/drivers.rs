@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::subject::Subject;
-use crate::cluster::inventory::Inventory;
+use super::audited::Audited;
+use crate::cluster::snapshot::Snapshot;
 use crate::kubelet::ownership::DriverPolicy;
 use crate::report::{NextStart, VolumeReport};
 
@@ -19,8 +19,7 @@ pub struct Driver {
 }
 
 /// The drivers that are declared or in use, where their policy is known.
-pub fn list(subjects: &[Subject], inventory: &Inventory, reports: &[VolumeReport]) -> Vec<Driver> {
-    let stores = &inventory.stores;
+pub fn list(subjects: &[Audited], snapshot: &Snapshot, reports: &[VolumeReport]) -> Vec<Driver> {
     let storage = subjects.iter().flat_map(|subject| &subject.uses).map(|volume| &volume.backing.storage);
     let in_use = storage.filter(|storage| storage.is_csi()).map(|storage| &storage.driver);
     let drivers_with = |wanted: fn(&VolumeReport) -> bool| -> BTreeSet<_> {
@@ -31,7 +30,8 @@ pub fn list(subjects: &[Subject], inventory: &Inventory, reports: &[VolumeReport
     let chowned = drivers_with(|report| report.last_chown.is_some());
 
     let describe = |name: &String| {
-        let policy = stores.policy(name)?;
+        let policy = snapshot.driver_policy(name)?;
+        let object = snapshot.drivers.named(name).found();
         let meaning = match policy {
             DriverPolicy::None => "the kubelet never chowns",
             _ if spared.contains(name) && !chowned.contains(name) => {
@@ -42,17 +42,14 @@ pub fn list(subjects: &[Subject], inventory: &Inventory, reports: &[VolumeReport
                 "the kubelet chowns ReadWriteOnce volumes that have an fsType"
             }
         };
-        let repeats = policy != DriverPolicy::None && stores.republishing.contains(name);
+        let repeats =
+            policy != DriverPolicy::None && object.is_some_and(|it| it.spec.requires_republish == Some(true));
         let meaning = format!(
             "{meaning}{}",
             if repeats { "; requiresRepublish repeats any chown at each pod sync" } else { "" }
         );
-        Some(Driver {
-            name: name.clone(),
-            fs_group_policy: policy,
-            declared: stores.drivers.contains_key(name),
-            meaning,
-        })
+        Some(Driver { name: name.clone(), fs_group_policy: policy, declared: object.is_some(), meaning })
     };
-    stores.drivers.keys().chain(in_use).collect::<BTreeSet<_>>().into_iter().filter_map(describe).collect()
+    let declared = snapshot.drivers.within("").filter_map(|driver| driver.metadata.name.as_ref());
+    declared.chain(in_use).collect::<BTreeSet<_>>().into_iter().filter_map(describe).collect()
 }

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::Volume;
-use super::subject::{Subject, Use};
-use crate::cluster::inventory::Inventory;
+use super::VolumeSummary;
+use super::audited::{Audited, Use};
+use crate::cluster::snapshot::Snapshot;
 use crate::kubelet::ownership::{DriverPolicy, Exemption, Mismatch};
 use crate::kubelet::refusal::Refusal;
+use crate::remedy::Situation;
 use crate::report::{DriftSample, NextStart, PodReport, VolumeReport};
 
 /// The agents' reports by namespace and claim, or for an inline volume by its name.
@@ -24,11 +25,11 @@ impl<'a> Evidence<'a> {
     }
 
     /// One for each node that has the volume mounted, the slowest first.
-    fn about(&self, subject: &'a Subject, volume: &'a Use) -> Vec<&'a VolumeReport> {
-        let name = volume.claim.as_deref().ok_or(volume.mount.name.as_str());
+    fn about(&self, subject: &'a Audited, volume: &'a Use) -> Vec<&'a VolumeReport> {
+        let name = volume.claim.as_deref().ok_or(volume.name.as_str());
         let mut reports = self.0.get(&(subject.namespace, name)).cloned().unwrap_or_default();
         if name.is_err() {
-            reports.retain(|report| report.pods.iter().any(|pod| pod.workload == *subject.workload));
+            reports.retain(|report| report.pods.iter().any(|pod| pod.workload == subject.workload));
         }
         let seconds = |report: &VolumeReport| report.full_chown_seconds.unwrap_or(-1.0);
         reports.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
@@ -38,7 +39,7 @@ impl<'a> Evidence<'a> {
 
 /// A volume that the kubelet will chown for a workload, unless `OnRootMismatch` finds its root in order.
 pub struct Exposure<'a> {
-    pub subject: &'a Subject<'a>,
+    pub subject: &'a Audited<'a>,
     pub volume: &'a Use<'a>,
     pub fs_group: u32,
     pub driver_policy: Option<DriverPolicy>,
@@ -53,16 +54,15 @@ pub enum Verdict<'a> {
 }
 
 pub fn judge<'a>(
-    subject: &'a Subject,
+    subject: &'a Audited,
     volume: &'a Use,
-    inventory: &Inventory,
+    snapshot: &Snapshot,
     evidence: &Evidence<'a>,
 ) -> Verdict<'a> {
     let storage = &volume.backing.storage;
-    let under = |policy| {
-        storage.usage(subject.request, volume.mount.read_only, policy).chown_to(inventory.minor_version)
-    };
-    let driver_policy = inventory.stores.policy(&storage.driver);
+    let under =
+        |policy| storage.usage(subject.request, volume.read_only, policy).chown_to(snapshot.server_minor);
+    let driver_policy = snapshot.driver_policy(&storage.driver);
     // The policy that chowns the most: what is exempt under it is exempt under all.
     let Ok(fs_group) = under(driver_policy.unwrap_or(DriverPolicy::File)) else { return Verdict::Exempt };
 
@@ -136,6 +136,11 @@ impl Exposure<'_> {
             && !self.root_mismatches().is_empty()
     }
 
+    pub fn situation(&self) -> Situation {
+        let (policy, refusal) = (self.subject.request.policy, self.refusal());
+        Situation { policy, refusal, root_is_reset: self.root_was_reset(), ..Situation::default() }
+    }
+
     /// An agent samples against one group, which may be another workload's.
     pub fn drift(&self) -> Option<DriftSample> {
         let same_group = |report: &&&VolumeReport| {
@@ -152,14 +157,14 @@ impl Exposure<'_> {
     pub fn name(&self) -> String {
         match &self.volume.claim {
             Some(claim) => format!("claim \"{claim}\""),
-            None => format!("volume \"{}\"", self.volume.mount.name),
+            None => format!("volume \"{}\"", self.volume.name),
         }
     }
 
-    pub fn summary(&self) -> Volume {
+    pub fn summary(&self) -> VolumeSummary {
         let backing = &self.volume.backing;
-        Volume {
-            name: self.volume.mount.name.clone(),
+        VolumeSummary {
+            name: self.volume.name.clone(),
             claim: self.volume.claim.clone(),
             driver: Some(backing.storage.driver.clone()).filter(|driver| !driver.is_empty()),
             storage_class: backing.storage.class.clone(),

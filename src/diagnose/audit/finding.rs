@@ -2,15 +2,18 @@
 
 use serde::Serialize;
 
-use super::{Driver, Rollout};
+use super::drivers::Driver;
+use super::rollout::Rollout;
 use crate::cluster::agents::Silent;
-use crate::cluster::inventory::{Knowledge, Manager, Place};
+use crate::cluster::controller::Place;
+use crate::cluster::header::Manager;
+use crate::cluster::snapshot::Knowledge;
 use crate::cluster::workload::Workload;
 use crate::forecast::Basis;
 use crate::report::DriftSample;
 
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
+pub struct Audit {
     /// The one namespace that was looked at, if the audit was of a cluster and was so limited.
     pub namespace: Option<String>,
     pub findings: Vec<Finding>,
@@ -30,7 +33,7 @@ pub struct Finding {
     pub message: String,
     /// Present on the findings about `fsGroup`.
     #[serde(flatten)]
-    pub chown: Option<Chown>,
+    pub chown: Option<Box<Chown>>,
     /// In the order to take them.
     pub fix: Vec<Step>,
 }
@@ -56,9 +59,9 @@ pub struct Chown {
     /// The wait of the worst pod. A pod's volumes are chowned side by side, so its slowest one decides.
     pub predicted_seconds: Option<f64>,
     pub rollout: Option<Rollout>,
-    pub managed_by: Option<Manager>,
+    pub managed_by: Option<Box<Manager>>,
     /// The slowest first.
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<VolumeSummary>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -71,7 +74,7 @@ pub enum Certainty {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Volume {
+pub struct VolumeSummary {
     /// Its name in the pod.
     pub name: String,
     pub claim: Option<String>,

@@ -3,46 +3,40 @@
 use std::path::Path;
 
 use super::exposure::Exposure;
-use super::{Action, Step, Target, layer};
-use crate::cluster::inventory::{MountSource, RunAs};
+use super::{Action, Aim, Step, layer};
+use crate::cluster::pod::{Phase, Pod, RunAs};
 use crate::kubelet::ownership::{DriverPolicy, describe};
 use crate::kubelet::paths::{DEFAULT_ROOT, SetupKey, VolumePath};
-use crate::kubelet::refusal::Refusal;
+use crate::remedy::{Remedy, Situation};
 use crate::text::{count, shell_word};
 
 /// `exposures` has the slowest volume first.
-pub fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Vec<Step> {
+pub fn steps(exposures: &[&Exposure], has_rival: bool, aim: Aim) -> Vec<Step> {
     let worst = exposures[0];
-    if let Some(refusal) = worst.refusal() {
-        return refused(worst, refusal, target);
-    }
+    let reset = exposures.iter().copied().find(|exposure| exposure.root_was_reset());
     let mut steps = Vec::new();
-    if clashes {
-        steps.push(Step::new(
-            Action::AgreeOnGroup,
-            "Settle the fsgroup-clash first: until then nothing can be skipped.",
-        ));
-    } else {
-        steps.extend(
-            exposures.iter().find(|exposure| exposure.root_was_reset()).map(|reset| keep_root(reset)),
-        );
+    for remedy in (Situation { has_rival, root_is_reset: reset.is_some(), ..worst.situation() }).remedies() {
+        match remedy {
+            Remedy::MendStorage(cure) => return vec![Step::new(Action::MendStorage, cure)],
+            Remedy::StopChowning => return stop_chowning(worst, aim),
+            Remedy::AgreeOnGroup => steps.push(Step::new(Action::AgreeOnGroup, remedy.advice("", None))),
+            Remedy::KeepRoot => steps.extend(reset.map(keep_root)),
+            Remedy::SetPolicy => {
+                steps.extend(drift(exposures));
+                steps.push(layer::set_policy(worst.subject, aim));
+                steps.extend(fixed_identity(worst).into_iter().chain(spare_shared_volumes(worst, aim)));
+                return steps;
+            }
+            Remedy::NewVolume | Remedy::AlreadySet => {}
+        }
     }
-    steps.extend(drift(exposures));
-    steps.push(layer::set_policy(worst.subject, target));
+    // The policy is set, and the root fails its test.
+    let (at, path) = location(worst);
+    let repair = format!("chownwatch repair {path} --fs-group {} --apply", worst.fs_group);
+    let text = format!("Do the chown now, so that no start has to wait for it. Run this {at}:");
+    steps.push(Step::new(Action::Repair, text).run(repair));
     steps.extend(fixed_identity(worst));
-    steps.extend(spare_shared_volumes(worst, target));
     steps
-}
-
-pub fn ineffective(exposure: &Exposure, target: Target) -> Vec<Step> {
-    if let Some(refusal) = exposure.refusal() {
-        return refused(exposure, refusal, target);
-    }
-    let (at, path) = location(exposure);
-    let repair = Step::new(Action::Repair, format!("Put the volume right while nothing waits for it, {at}:"))
-        .run(format!("chownwatch repair {path} --fs-group {} --apply", exposure.fs_group));
-    let keep = exposure.root_was_reset().then(|| keep_root(exposure));
-    keep.into_iter().chain([repair]).chain(fixed_identity(exposure)).collect()
 }
 
 pub fn clash() -> Vec<Step> {
@@ -65,16 +59,14 @@ fn keep_root(exposure: &Exposure) -> Step {
 
 /// Once the kubelet skips, it no longer mends what was written with another group or mode.
 fn drift(exposures: &[&Exposure]) -> Vec<Step> {
-    let drifted = |exposure: &&&Exposure| exposure.drift().is_some_and(|drift| drift.drifted > 0);
-    let holds_data = |exposure: &&&Exposure| {
-        exposure.volume.backing.volume.is_some()
-            || matches!(exposure.volume.mount.source, MountSource::Inline(_))
+    let urgency = |exposure: &Exposure| match exposure.drift() {
+        Some(drift) if drift.drifted > 0 => Some(0),
+        _ if !exposure.volume.holds_data => None,
+        None => Some(1),
+        Some(_) => Some(2),
     };
-    let unsampled = |exposure: &&&Exposure| exposure.drift().is_none() && holds_data(exposure);
-    let first = |wanted: &dyn Fn(&&&Exposure) -> bool| exposures.iter().find(wanted);
-    let Some(exposure) = first(&drifted).or_else(|| first(&unsampled)).or_else(|| first(&holds_data)) else {
-        return Vec::new();
-    };
+    let ranked = exposures.iter().filter_map(|exposure| Some((urgency(exposure)?, *exposure)));
+    let Some((_, exposure)) = ranked.min_by_key(|(urgency, _)| *urgency) else { return Vec::new() };
     let ((at, path), name, group) = (location(exposure), exposure.name(), exposure.fs_group);
     let others = if exposures.len() > 1 { " Do the same for the other volumes." } else { "" };
     let scan = |text: String| {
@@ -107,22 +99,27 @@ fn drift(exposures: &[&Exposure]) -> Vec<Step> {
 /// Where a volume can be reached, and its path there as a shell word.
 fn location(exposure: &Exposure) -> (String, String) {
     let (volume, backing) = (exposure.volume, &exposure.volume.backing);
-    let reported =
-        exposure.report().and_then(|report| Some((&report.node, &report.pods.first()?.uid, &report.volume)));
-    let listed = exposure.subject.pods.iter().find_map(|pod| {
-        let has_it = pod.mounts.iter().any(|mount| match &mount.source {
-            MountSource::Claim(claim) => Some(claim) == volume.claim.as_ref(),
-            _ => mount.name == volume.mount.name,
-        });
-        let (node, uid) = pod.running.as_ref().filter(|_| has_it)?;
-        Some((node, uid, backing.volume.as_ref().unwrap_or(&volume.mount.name)))
-    });
-    match (reported.or(listed), &backing.local_path) {
+    let reported = exposure
+        .report()
+        .and_then(|report| Some((&report.node, report.pods.first()?.uid.clone(), &report.volume)));
+    let has_it = |pod: &Pod| {
+        pod.mounted().any(|own| {
+            if volume.claim.is_some() {
+                own.claim() == volume.claim.as_deref()
+            } else {
+                own.name == volume.name
+            }
+        })
+    };
+    let running = exposure.subject.pods.iter().find(|pod| pod.phase == Phase::Running && has_it(pod));
+    let name = volume.persistent.as_ref().unwrap_or(&volume.name);
+    let listed = running.and_then(|pod| Some((pod.node.as_ref()?, pod.uid()?.into(), name)));
+    match (reported.or(listed), backing.volume.and_then(|volume| volume.path.as_ref())) {
         (Some((node, ..)), Some(path)) => (format!("on node {node}"), shell_word(path)),
         (None, Some(path)) => ("on its node".into(), shell_word(path)),
         (Some((node, uid, name)), None) => {
             let plugin = if backing.storage.is_csi() { "kubernetes.io/csi" } else { &backing.storage.driver };
-            let key = SetupKey { pod: uid.clone(), volume: name.clone() };
+            let key = SetupKey { pod: uid, volume: name.clone() };
             // No API object names the kubelet's root, so without an agent this is its default.
             let on_node = exposure.report().filter(|report| report.node == *node);
             let kubelet = on_node.and_then(|report| report.kubelet_root.as_deref()).unwrap_or(DEFAULT_ROOT);
@@ -135,7 +132,7 @@ fn location(exposure: &Exposure) -> (String, String) {
 }
 
 fn fixed_identity(exposure: &Exposure) -> Option<Step> {
-    let RunAs { uid, gid } = exposure.subject.object.run_as?;
+    let RunAs { uid, gid } = exposure.subject.run_as?;
     let group = exposure.fs_group;
     let how = if gid == Some(group.into()) {
         format!("its containers already run as {uid}:{group}")
@@ -150,19 +147,16 @@ fn fixed_identity(exposure: &Exposure) -> Option<Step> {
 }
 
 /// `File` is what makes the kubelet chown a volume that the default policy would leave alone.
-fn spare_shared_volumes(exposure: &Exposure, target: Target) -> Option<Step> {
+fn spare_shared_volumes(exposure: &Exposure, aim: Aim) -> Option<Step> {
     let storage = &exposure.volume.backing.storage;
     let by_default = storage.usage(exposure.subject.request, false, DriverPolicy::default()).chown_to(None);
     (exposure.driver_policy == Some(DriverPolicy::File) && by_default.is_err()).then(|| {
         let lead = "If the storage server manages ownership, stop the kubelet chowning such volumes.";
-        driver_policy(lead, exposure, DriverPolicy::ReadWriteOnceWithFSType, target)
+        driver_policy(lead, exposure, DriverPolicy::ReadWriteOnceWithFSType, aim)
     })
 }
 
-fn refused(exposure: &Exposure, refusal: Refusal, target: Target) -> Vec<Step> {
-    if let Some(cure) = refusal.cure() {
-        return vec![Step::new(Action::MendStorage, cure)];
-    }
+fn stop_chowning(exposure: &Exposure, aim: Aim) -> Vec<Step> {
     let group = exposure.fs_group;
     let text = format!(
         "Replace fsGroup with supplementalGroups: [{group}], which gives the same access here and chowns nothing. \
@@ -172,17 +166,17 @@ fn refused(exposure: &Exposure, refusal: Refusal, target: Target) -> Vec<Step> {
     let lead = "Stop the kubelet trying.";
     let driver = exposure.volume.backing.storage.is_csi();
     std::iter::once(Step::new(Action::DropFsGroup, text).run(repair))
-        .chain(driver.then(|| driver_policy(lead, exposure, DriverPolicy::None, target)))
+        .chain(driver.then(|| driver_policy(lead, exposure, DriverPolicy::None, aim)))
         .collect()
 }
 
-fn driver_policy(lead: &str, exposure: &Exposure, policy: DriverPolicy, target: Target) -> Step {
+fn driver_policy(lead: &str, exposure: &Exposure, policy: DriverPolicy, aim: Aim) -> Step {
     let driver = &exposure.volume.backing.storage.driver;
     let text = format!(
         "{lead} Set fsGroupPolicy: {policy:?} on CSIDriver {driver}, where it is installed from. This holds for every \
          volume of the driver and restarts nothing; before Kubernetes 1.30 the object has to be recreated:"
     );
-    let patch = shell_word(&format!(r#"{{"spec":{{"fsGroupPolicy":"{policy:?}"}}}}"#));
-    let command = target.kubectl(&format!("patch csidriver {} --type merge -p {patch}", shell_word(driver)));
+    let patch = format!(r#"{{"spec":{{"fsGroupPolicy":"{policy:?}"}}}}"#);
+    let command = aim.kubectl(&["patch", "csidriver", driver, "--type", "merge", "-p", &patch]);
     Step { alternative: true, ..Step::new(Action::SetDriverPolicy, text).run(command) }
 }

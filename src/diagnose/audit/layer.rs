@@ -1,45 +1,24 @@
 //! Where to set `OnRootMismatch` so that it stays set.
 
-use std::path::Path;
-
-use super::subject::Subject;
-use super::{Action, Step};
-use crate::cluster::inventory::{Manager, Update};
+use super::audited::Audited;
+use super::{Action, Aim, Step};
+use crate::cluster::controller::Update;
+use crate::cluster::header::Manager;
 use crate::text::shell_word;
 
 const SETTING: &str = "fsGroupChangePolicy: OnRootMismatch";
 
-/// The flags that chose the audited cluster, which a pasted command must reach too.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Target<'a> {
-    pub context: Option<&'a str>,
-    pub kubeconfig: Option<&'a Path>,
-}
-
-impl Target<'_> {
-    pub fn kubectl(self, arguments: &str) -> String {
-        format!("kubectl {arguments}{}", self.flags("--context"))
-    }
-
-    fn flags(self, context_flag: &str) -> String {
-        let context = self.context.map(|name| format!(" {context_flag} {}", shell_word(name)));
-        let file =
-            self.kubeconfig.map(|path| format!(" --kubeconfig {}", shell_word(&path.to_string_lossy())));
-        context.into_iter().chain(file).collect()
-    }
-}
-
-pub fn set_policy(subject: &Subject, target: Target) -> Step {
+pub fn set_policy(subject: &Audited, aim: Aim) -> Step {
     let kind = subject.workload.kind.as_str();
     let path: &[&str] = match kind {
         "Pod" => &["spec", "securityContext"],
         "CronJob" => &["spec", "jobTemplate", "spec", "template", "spec", "securityContext"],
         _ => &["spec", "template", "spec", "securityContext"],
     };
-    if subject.object.place.is_some() {
+    if subject.place.is_some() {
         return Step::new(Action::Edit, format!("Set {SETTING} in {}.", path.join(".")));
     }
-    let namespace = shell_word(subject.namespace);
+    let namespace = subject.namespace;
     let effect = effect(subject);
     let at_source = |source: String, command: String| {
         let text =
@@ -47,23 +26,16 @@ pub fn set_policy(subject: &Subject, target: Target) -> Step {
         Step::new(Action::Edit, text).run(command)
     };
     let flux = |kind: &str, name: &str, within: &str| {
-        target.kubectl(&format!(
-            "get {kind}.toolkit.fluxcd.io {} -n {} -o yaml",
-            shell_word(name),
-            shell_word(within)
-        ))
+        aim.kubectl(&["get", &format!("{kind}.toolkit.fluxcd.io"), name, "-n", within, "-o", "yaml"])
     };
-    let reminder = match &subject.object.manager {
+    let reminder = match subject.header.manager.as_deref() {
         Some(Manager::Operator { group, kind, name }) => {
             let source = format!(
                 "{kind}/{name}, whose operator would revert a patch. If it has no such field, \
                  manifests/admission-policy.yaml sets it on new pods"
             );
-            let resource = shell_word(&format!("{}.{group}", kind.to_lowercase()));
-            return at_source(
-                source,
-                target.kubectl(&format!("edit {resource} {} -n {namespace}", shell_word(name))),
-            );
+            let resource = format!("{}.{group}", kind.to_lowercase());
+            return at_source(source, aim.kubectl(&["edit", &resource, name, "-n", namespace]));
         }
         Some(Manager::FluxHelmRelease { namespace, name }) => {
             let source =
@@ -84,12 +56,8 @@ pub fn set_policy(subject: &Subject, target: Target) -> Step {
             let source = format!(
                 "the values of Helm release {name}, since an upgrade or reinstall can revert a patch"
             );
-            let flags = target.flags("--kube-context");
-            let (name, namespace) = (shell_word(name), shell_word(namespace));
-            return at_source(
-                source,
-                format!("helm get values {name} -n {namespace} --all{flags} | grep -B3 -A3 fsGroup"),
-            );
+            let values = aim.helm(&["get", "values", name, "-n", namespace, "--all"]);
+            return at_source(source, format!("{values} | grep -B3 -A3 fsGroup"));
         }
         Some(Manager::Other { name }) => {
             format!(" It is labelled as managed by {name}: make the change there too.")
@@ -106,16 +74,14 @@ pub fn set_policy(subject: &Subject, target: Target) -> Step {
     }
     let leaf = serde_json::json!({ "fsGroupChangePolicy": "OnRootMismatch" });
     let patch = path.iter().rfold(leaf, |inner, key| serde_json::json!({ *key: inner }));
-    Step::new(Action::Patch, format!("Set {SETTING}. {effect}{reminder}")).run(target.kubectl(&format!(
-        "patch {} {} -n {namespace} --type merge -p {}",
-        shell_word(&kind.to_lowercase()),
-        shell_word(&subject.workload.name),
-        shell_word(&patch.to_string()),
-    )))
+    let (kind, name) = (kind.to_lowercase(), &subject.workload.name);
+    let command =
+        aim.kubectl(&["patch", &kind, name, "-n", namespace, "--type", "merge", "-p", &patch.to_string()]);
+    Step::new(Action::Patch, format!("Set {SETTING}. {effect}{reminder}")).run(command)
 }
 
 /// What changing the pod template does to the pods that run now.
-fn effect(subject: &Subject) -> String {
+fn effect(subject: &Audited) -> String {
     let Some(strategy) = subject.strategy else { return "This may replace the pods.".into() };
     match strategy.update {
         Update::NextRun => "This restarts nothing, and holds from the next run.".into(),

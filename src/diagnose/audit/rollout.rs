@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::exposure::Exposure;
-use crate::cluster::inventory::{Strategy, Update};
+use crate::cluster::controller::{Strategy, Update};
 use crate::kubelet::ownership::Plugin;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -2,30 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::audited::Audited;
 use super::exposure::{Evidence, Exposure, Verdict, judge};
-use super::subject::Subject;
-use super::{Certainty, Chown, Finding, Step, Target, fix, rollout};
-use crate::cluster::inventory::{Inventory, Knowledge};
+use super::{Aim, Audit, Certainty, Chown, Finding, Step, fix, rollout};
+use crate::cluster::snapshot::{Knowledge, Snapshot};
 use crate::kubelet::ownership::{ChangePolicy, describe};
 use crate::text::{counted, duration};
 
-/// The findings, and a line for each volume that could not be judged.
-pub fn apply<'a>(
-    subjects: &'a [Subject],
-    inventory: &Inventory,
-    evidence: &Evidence<'a>,
-    target: Target,
-) -> (Vec<Finding>, Vec<String>) {
+/// The findings, and a line for each thing that could not be read or judged.
+pub fn apply<'a>(subjects: &'a [Audited], snapshot: &Snapshot, evidence: &Evidence<'a>, aim: Aim) -> Audit {
     let mut undecided = BTreeSet::new();
-    let mut exposed = |subject: &'a Subject| {
+    let mut exposed = |subject: &'a Audited| {
         let mut exposures = Vec::new();
         for volume in &subject.uses {
-            match judge(subject, volume, inventory, evidence) {
+            match judge(subject, volume, snapshot, evidence) {
                 Verdict::Exposed(exposure) => exposures.push(exposure),
                 Verdict::Exempt => {}
                 Verdict::Undecided => drop(undecided.insert(format!(
                     "volume \"{}\" of {} in {}: whether it is chowned depends on its driver's fsGroupPolicy, which is not known",
-                    volume.mount.name, subject.workload, subject.namespace
+                    volume.name, subject.workload, subject.namespace
                 ))),
             }
         }
@@ -35,7 +30,7 @@ pub fn apply<'a>(
     let workloads: Vec<_> = subjects.iter().map(&mut exposed).collect();
 
     let mut clashes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for exposure in workloads.iter().flatten().filter(|exposure| !exposure.subject.object.finished) {
+    for exposure in workloads.iter().flatten().filter(|exposure| !exposure.subject.is_finished) {
         if let Some(tree) = tree(exposure) {
             clashes.entry(tree).or_default().push(exposure);
         }
@@ -47,17 +42,19 @@ pub fn apply<'a>(
     for exposures in workloads.iter().filter(|exposures| !exposures.is_empty()) {
         let all: Vec<_> = exposures.iter().collect();
         findings.extend(match all[0].subject.request.policy {
-            ChangePolicy::Always => Some(every_start(&all, exposures.iter().any(clashing), target)),
+            ChangePolicy::Always => Some(every_start(&all, exposures.iter().any(clashing), aim)),
             ChangePolicy::OnRootMismatch => {
                 let fails = |one: &&Exposure| {
                     !one.root_mismatches().is_empty() && !one.is_in_first_setup() && !clashing(one)
                 };
                 let failing: Vec<_> = all.into_iter().filter(fails).collect();
-                (!failing.is_empty()).then(|| ineffective(&failing, target))
+                (!failing.is_empty()).then(|| ineffective(&failing, aim))
             }
         });
     }
-    (findings, undecided.into_iter().collect())
+    let unread =
+        snapshot.unchecked.iter().map(|unchecked| format!("{}: {}", unchecked.what, unchecked.reason));
+    Audit { findings, skipped: unread.chain(undecided).collect(), ..Audit::default() }
 }
 
 /// A directory tree that several workloads can mount.
@@ -69,7 +66,7 @@ enum Tree<'a> {
 
 fn tree<'a>(exposure: &Exposure<'a>) -> Option<Tree<'a>> {
     let backing = &exposure.volume.backing;
-    Some(match &backing.handle {
+    Some(match backing.volume.and_then(|volume| volume.handle.as_ref()) {
         Some(handle) => Tree::Handle { driver: &backing.storage.driver, handle },
         None => {
             Tree::Claim { namespace: exposure.subject.namespace, name: exposure.volume.claim.as_deref()? }
@@ -77,7 +74,7 @@ fn tree<'a>(exposure: &Exposure<'a>) -> Option<Tree<'a>> {
     })
 }
 
-fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Finding {
+fn every_start(exposures: &[&Exposure], clashes: bool, aim: Aim) -> Finding {
     let worst = exposures[0];
     let verb = match certainty(exposures) {
         Certainty::Observed => "chowns",
@@ -98,7 +95,7 @@ fn every_start(exposures: &[&Exposure], clashes: bool, target: Target) -> Findin
     if exposures.iter().any(|exposure| exposure.is_under_way()) {
         message += " A chown is under way. Replacing the pod does not stop it, and a new pod on that node waits for it.";
     }
-    finding("chown-every-start", exposures, message, fix::every_start(exposures, clashes, target))
+    finding("chown-every-start", exposures, message, fix::steps(exposures, clashes, aim))
 }
 
 /// What the agents have to add to a finding, as a sentence after a space.
@@ -113,7 +110,7 @@ fn caveat(exposure: &Exposure) -> Option<String> {
     }
 }
 
-fn ineffective(exposures: &[&Exposure], target: Target) -> Finding {
+fn ineffective(exposures: &[&Exposure], aim: Aim) -> Finding {
     let worst = exposures[0];
     let mut message = format!(
         "OnRootMismatch is set, but the root of {} {}, so the next start chowns all of it{}.{}",
@@ -123,18 +120,18 @@ fn ineffective(exposures: &[&Exposure], target: Target) -> Finding {
         others(exposures),
     );
     message.extend(caveat(worst));
-    finding("policy-ineffective", exposures, message, fix::ineffective(worst, target))
+    finding("policy-ineffective", exposures, message, fix::steps(exposures, false, aim))
 }
 
 /// One finding for the volume, under a workload that is about to be applied if there is one.
 fn clash(users: &[&Exposure]) -> Finding {
-    let first = users.iter().copied().find(|user| user.subject.object.place.is_some()).unwrap_or(users[0]);
+    let first = users.iter().copied().find(|user| user.subject.place.is_some()).unwrap_or(users[0]);
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for user in users {
         groups.entry(user.fs_group).or_default().push(user.subject);
     }
     let sides = groups.iter().map(|(group, subjects)| {
-        let Subject { workload, namespace, .. } = subjects[0];
+        let Audited { workload, namespace, .. } = subjects[0];
         let elsewhere =
             if *namespace == first.subject.namespace { String::new() } else { format!(" in {namespace}") };
         let more =
@@ -162,12 +159,12 @@ fn finding(code: &'static str, exposures: &[&Exposure], message: String, fix: Ve
         certainty: certainty(exposures),
         predicted_seconds: exposures[0].seconds(),
         rollout: subject.strategy.map(|strategy| rollout::of(strategy, exposures, is_daemon_set)),
-        managed_by: subject.object.manager.clone(),
+        managed_by: subject.header.manager.clone(),
         volumes: exposures.iter().map(|exposure| exposure.summary()).collect(),
     };
     Finding {
-        place: subject.object.place.clone(),
-        chown: Some(chown),
+        place: subject.place.cloned(),
+        chown: Some(chown.into()),
         fix,
         ..Finding::new(code, subject.namespace, subject.workload.clone(), message)
     }

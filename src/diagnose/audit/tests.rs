@@ -4,15 +4,14 @@ mod fixes;
 mod rollouts;
 mod verdicts;
 
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
-use k8s_openapi::api::batch::v1::{CronJob, Job};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
-use k8s_openapi::api::storage::v1::{CSIDriver, StorageClass};
-use serde::de::DeserializeOwned;
+use k8s_openapi::api::core::v1;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::cluster::inventory::{Item, Place};
+use crate::cluster::controller::{Controller, Kind, Place};
+use crate::cluster::manifests::Document;
+use crate::cluster::slim;
+use crate::diagnose::why::tests::world::typed;
 
 /// Puts `value` at a dotted path.
 fn with(mut object: Value, path: &str, value: Value) -> Value {
@@ -91,48 +90,52 @@ fn seen(claim: &str, seconds: f64, next_start: &str) -> Value {
     })
 }
 
-fn add(inventory: &mut Inventory, objects: &[Value], place: Option<Place>) {
-    fn typed<K: Item + DeserializeOwned + 'static>(value: &Value) -> Box<dyn Item> {
-        Box::new(K::deserialize(value).unwrap())
+fn live(objects: &[&[Value]]) -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    snapshot.claims.mark_listed("");
+    snapshot.drivers.mark_listed("");
+    for object in objects.concat() {
+        let [namespace, name] =
+            ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap());
+        match object["kind"].as_str().unwrap() {
+            "Pod" => snapshot.pods.push(typed::<slim::Pod>(&object).into()),
+            "PersistentVolumeClaim" => {
+                snapshot.claims.set(namespace, name, Some(typed::<v1::PersistentVolumeClaim>(&object).into()))
+            }
+            "PersistentVolume" => {
+                snapshot.volumes.set("", name, Some(typed::<v1::PersistentVolume>(&object).into()))
+            }
+            "CSIDriver" => snapshot.drivers.set("", name, Some(typed(&object))),
+            kind => snapshot.controllers.push(Controller::new(Kind::named(kind).unwrap(), typed(&object))),
+        }
     }
-    for value in objects {
-        let read = match value["kind"].as_str().unwrap() {
-            "Pod" => typed::<Pod>,
-            "Deployment" => typed::<Deployment>,
-            "StatefulSet" => typed::<StatefulSet>,
-            "DaemonSet" => typed::<DaemonSet>,
-            "ReplicaSet" => typed::<ReplicaSet>,
-            "Job" => typed::<Job>,
-            "CronJob" => typed::<CronJob>,
-            "PersistentVolumeClaim" => typed::<PersistentVolumeClaim>,
-            "PersistentVolume" => typed::<PersistentVolume>,
-            "StorageClass" => typed::<StorageClass>,
-            _ => typed::<CSIDriver>,
-        };
-        read(value).add_to(inventory, place.clone());
-    }
+    snapshot
 }
 
-fn live(objects: &[&[Value]]) -> Inventory {
-    let mut inventory = Inventory::default();
-    add(&mut inventory, &objects.concat(), None);
-    (inventory.stores.has_all_claims, inventory.stores.has_all_drivers) = (true, true);
-    inventory
+fn audit_of(snapshot: &Snapshot, reports: &[Value]) -> Audit {
+    cluster(snapshot, &typed::<Vec<_>>(&reports.into()), Aim::default())
 }
 
-fn audit_of(inventory: &Inventory, reports: &[Value]) -> Report {
-    cluster(inventory, &serde_json::from_value::<Vec<_>>(reports.into()).unwrap(), Target::default())
-}
-
-fn audit(objects: &[&[Value]], reports: &[Value]) -> Report {
+fn audit(objects: &[&[Value]], reports: &[Value]) -> Audit {
     audit_of(&live(objects), reports)
 }
 
-fn preflight(mut inventory: Inventory, objects: &[Value]) -> Report {
-    add(&mut inventory, objects, Some(Place { file: "app.yaml".into(), line: 3 }));
-    manifests(&inventory)
+fn preflight(mut snapshot: Snapshot, objects: &[Value]) -> Audit {
+    let document = |object: &Value| {
+        let version = match object["kind"].as_str().unwrap() {
+            "Deployment" | "StatefulSet" => "apps/v1",
+            "Job" => "batch/v1",
+            "StorageClass" | "CSIDriver" => "storage.k8s.io/v1",
+            _ => "v1",
+        };
+        let object = with(object.clone(), "apiVersion", version.into());
+        Document { place: Place { file: "app.yaml".into(), line: 3 }, object }
+    };
+    let mut bundle = Bundle::new(objects.iter().map(document).collect(), "shop", &mut snapshot).unwrap();
+    bundle.add_storage(&mut snapshot);
+    manifests(&bundle, &snapshot, &[], Aim::default())
 }
 
-fn lines(report: &Report) -> Vec<String> {
+fn lines(report: &Audit) -> Vec<String> {
     report.findings.iter().map(|finding| format!("{} {}", finding.code, finding.workload)).collect()
 }

@@ -1,24 +1,26 @@
 //! Whether there is room for a workload now: on the nodes, and in its namespace's quotas.
 
 use super::Remark;
-use crate::cluster::snapshot::controller::{Controller, Kind};
-use crate::cluster::snapshot::pod::{self, Resident};
-use crate::cluster::snapshot::requests::{Milli, amount, show};
-use crate::diagnose::why::placement::{Filters, Site, Sites};
+use crate::cluster::controller::{Controller, Kind};
+use crate::cluster::pod::Pod;
+use crate::cluster::requests::{Milli, amount, show};
+use crate::diagnose::selectors;
+use crate::diagnose::why::placement::Filters;
+use crate::diagnose::why::sites::{Site, Sites};
 use crate::diagnose::why::subject::Subject;
-use crate::diagnose::why::{Code, admission, selectors};
+use crate::diagnose::why::{Code, admission};
 use crate::text::counted;
 
 /// `empty` and `full` are the same nodes, without and with their pods.
 pub fn on_nodes(
     workload: &Controller,
     subject: &Subject,
-    running: &[&Resident],
+    running: &[&Pod],
     empty: &Sites,
     full: &Sites,
 ) -> Option<Remark> {
-    let (cluster, pod, wanted) = (subject.cluster, subject.pod, Milli::from(workload.wanted()));
-    if !cluster.all_residents
+    let (cluster, pod, wanted) = (subject.cluster, subject.pod, Milli::from(workload.wanted));
+    if !cluster.has_all_pods
         || !cluster.nodes.is_listed("")
         || workload.kind == Kind::DaemonSet
         || pod.node().is_some()
@@ -35,18 +37,19 @@ pub fn on_nodes(
             away += 1;
         }
     }
-    let avoids_itself = pod.anti_affinity().iter().any(|term| {
+    let avoids_itself = pod.anti_affinity.iter().any(|term| {
         term.topology_key == "kubernetes.io/hostname"
-            && selectors::selects(term.label_selector.as_ref(), pod::labels(&pod.metadata))
+            && selectors::selects(term.label_selector.as_ref(), &pod.labels)
     });
-    let one_a_node = avoids_itself || !filters.ports.is_empty();
-    let own =
-        |site: &Site| running.iter().filter(|other| other.node == site.name).copied().collect::<Vec<_>>();
+    let one_a_node = avoids_itself || !pod.ports.is_empty();
+    let own = |site: &Site| {
+        running.iter().filter(|other| other.node() == Some(site.name)).copied().collect::<Vec<_>>()
+    };
     let free = |site: &Site, resource: &str, replaced: bool| {
-        let held = |other: &Resident| {
+        let held = |other: &Pod| {
             if resource == "pods" { filters.requests["pods"] } else { amount(&other.requests, resource) }
         };
-        filters.free(site, resource) + if replaced { own(site).into_iter().map(held).sum() } else { 0 }
+        site.free(pod, resource) + if replaced { own(site).into_iter().map(held).sum() } else { 0 }
     };
     let room = |replaced: bool| -> Milli {
         let on = |site: &&Site| {
@@ -69,7 +72,7 @@ pub fn on_nodes(
             format!("it wants {wanted}, and there is room for {}{once}", room(true)),
             "Add a node, free some room, or lower the requests",
         )
-    } else if !running.is_empty() && workload.needs_surge() && room(false) == 0 {
+    } else if !running.is_empty() && workload.strategy.needs_surge && room(false) == 0 {
         let problem =
             "a rollout must start a surge pod before it may stop an old one, and there is no room for it";
         (problem.into(), "Set maxUnavailable to 1 or more, add a node, or lower the requests")
@@ -102,9 +105,9 @@ pub fn on_nodes(
     Some(Remark { code: "no-room-now", message, fix: fix.into() })
 }
 
-pub fn in_quotas(workload: &Controller, subject: &Subject, running: &[&Resident]) -> Option<Remark> {
+pub fn in_quotas(workload: &Controller, subject: &Subject, running: &[&Pod]) -> Option<Remark> {
     let mut charge = admission::charge(subject.pod);
-    charge.values_mut().for_each(|each| *each = each.saturating_mul(workload.wanted().into()));
+    charge.values_mut().for_each(|each| *each = each.saturating_mul(workload.wanted.into()));
     // A scoped quota counts only some pods.
     let quotas = subject.cluster.quotas.within(workload.namespace()).filter(|quota| {
         quota.spec.as_ref().is_some_and(|spec| spec.scopes.is_none() && spec.scope_selector.is_none())

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::cluster::inventory::Place;
+use crate::cluster::controller::Place;
 use crate::cluster::manifests::{Bundle, Document};
 use crate::diagnose::why::tests::world::{self, World, merged};
 
@@ -35,10 +35,10 @@ fn each_bundle_has_exactly_its_findings() {
         let documents =
             objects.map(|object| Document { place: Place { file: "web.yaml".into(), line: 1 }, object });
         let mut cluster = case.world.snapshot();
-        let bundle = Bundle::new(documents.collect(), "shop", &mut cluster).unwrap();
+        let mut bundle = Bundle::new(documents.collect(), "shop", &mut cluster).unwrap();
         bundle.add_storage(&mut cluster);
 
-        let findings = super::findings(&bundle, world::context(&cluster));
+        let findings = super::audit(&bundle, world::context(&cluster)).findings;
         let text: String = findings.iter().map(|finding| finding.message.as_str()).collect();
         assert_eq!(
             findings.iter().map(|finding| finding.code).collect::<Vec<_>>(),

@@ -3,16 +3,16 @@
 use k8s_openapi::api::core::v1::Container;
 
 use super::Remark;
-use crate::cluster::snapshot::pod::Resident;
-use crate::cluster::snapshot::requests::{Milli, UNIT, amount, requested, show};
+use crate::cluster::pod::Pod;
+use crate::cluster::requests::{Milli, UNIT, amount, requested, show};
 use crate::diagnose::why::subject::Subject;
 
 /// The metrics API has one recent sample and no peaks, so only a wide gap means anything.
 const TIMES: Milli = 5;
 const LEAST_EXCESS: [(&str, Milli); 2] = [("cpu", 250), ("memory", (256 << 20) * UNIT)];
 
-pub fn oversized(subject: &Subject, running: &[&Resident]) -> Option<Remark> {
-    let sampled = |other: &&Resident| subject.cluster.usage.get(&other.namespace, &other.name).found();
+pub fn oversized(subject: &Subject, running: &[&Pod]) -> Option<Remark> {
+    let sampled = |other: &&Pod| subject.cluster.usage.get(other.namespace(), other.name()).found();
     let samples: Vec<_> = running.iter().filter_map(sampled).collect();
     let gap = |container: &Container, (resource, least): (&str, Milli)| {
         let used =

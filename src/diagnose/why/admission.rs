@@ -1,13 +1,14 @@
 //! Why a workload's pod does not exist, and what admission would make of one.
 
-use k8s_openapi::api::core::v1::{ResourceQuota, ResourceRequirements};
+use k8s_openapi::api::core::v1::{self, ResourceQuota, ResourceRequirements};
 
 use super::{Cause, Code, Context, Next};
+use crate::cluster::controller::{Controller, Kind};
+use crate::cluster::header::{name, time};
+use crate::cluster::requests::{Amounts, Quantities, UNIT, amount, amounts, limited, requested, show};
 use crate::cluster::snapshot::Snapshot;
-use crate::cluster::snapshot::controller::{Controller, Kind};
-use crate::cluster::snapshot::pod::{self, Pod};
-use crate::cluster::snapshot::requests::{Amounts, Demand, Quantities, UNIT, amount, amounts, show};
 use crate::cluster::snapshot::target::Target;
+use crate::cluster::whole_pod::WholePod;
 
 /// A controller that is up creates a pod at once.
 const CONTROLLER_SECONDS: f64 = 30.0;
@@ -17,7 +18,7 @@ pub(super) fn refusals(target: &Target, context: Context) -> Vec<Cause> {
     // A CronJob's refusal is of its Job, and counts until a later one is created.
     creators.extend(Some(&target.controller).filter(|it| it.kind == Kind::CronJob));
     let refusal = |creator: &Controller| {
-        let events = context.cluster.events_of(creator.metadata.uid.as_deref());
+        let events = context.cluster.events_of(creator.header.uid.as_deref());
         // Events of one second are in no order, so a failure wins a tie.
         let tries = events
             .iter()
@@ -27,7 +28,7 @@ pub(super) fn refusals(target: &Target, context: Context) -> Vec<Cause> {
             .filter(|it| it.reason == "FailedCreate");
         let condition = creator.condition("ReplicaFailure");
         let said = condition.and_then(|it| it.message.as_deref()).or(failure.map(|it| it.message.as_str()))?;
-        let since = context.since(condition.and_then(|it| it.last_transition_time.as_ref()));
+        let since = context.since(time(condition.and_then(|it| it.last_transition_time.as_ref())));
         Some(
             refused(creator, said, context)
                 .reported()
@@ -38,18 +39,16 @@ pub(super) fn refusals(target: &Target, context: Context) -> Vec<Cause> {
 }
 
 fn refused(creator: &Controller, said: &str, context: Context) -> Cause {
-    let who = format!("{}/{}", creator.kind.name(), creator.name());
+    let who = creator.workload();
     let reason = said.split_once(" is forbidden: ").map_or(said, |(_, reason)| reason).to_owned();
     if !["exceeded quota: ", "failed quota: ", "insufficient quota"].iter().any(|it| reason.starts_with(it)) {
-        let next = Next::restarting(
-            "Correct the pod template; or supply what the message asks for, which restarts nothing",
-        );
+        let next = Next::restarting("Correct the pod template").or("supply what the message asks for");
         return Cause::new(Code::AdmissionDenied, format!("The API server refuses the pods of {who}"), next)
             .with([reason]);
     }
-    let charge = charge(&admitted(creator.new_pod(0).0, context.cluster));
+    let charge = charge(&admitted(creator.new_pod(0).pod, context.cluster));
     let quotas = context.cluster.quotas.within(creator.namespace());
-    let named = quotas.filter(|quota| reason.contains(&format!("quota: {},", pod::name(&quota.metadata))));
+    let named = quotas.filter(|quota| reason.contains(&format!("quota: {},", name(&quota.metadata))));
     let sums: Vec<_> = named.flat_map(|quota| overruns(quota, &charge)).collect();
     let next = match reason.contains("must specify") {
         true => Next::restarting("Give each container the requests and limits that the quota counts"),
@@ -76,18 +75,16 @@ pub(super) fn unexplained(target: &Target, context: Context) -> Option<Cause> {
     let next = Next::in_place("Wait; if it lasts, check kube-controller-manager")
         .run(context.command(creator.namespace(), &["describe", &kind.to_lowercase(), name]));
     let cause = Cause::new(Code::PodsMissing, format!("{kind}/{name} has yet to create all its pods"), next);
-    Some(cause.overdue_after(CONTROLLER_SECONDS, context.since(creator.metadata.creation_timestamp.as_ref())))
+    Some(cause.overdue_after(CONTROLLER_SECONDS, context.since(creator.header.created)))
 }
 
 /// What one pod counts against a quota, under each name that a quota may use.
-pub fn charge(pod: &Pod) -> Amounts {
+pub fn charge(pod: &WholePod) -> Amounts {
     let mut charge = Amounts::from([("pods".into(), UNIT), ("count/pods".into(), UNIT)]);
-    for (resource, milli) in Demand::requests(&pod.spec).total() {
+    for (resource, milli) in pod.demand(requested).total() {
         charge.extend([(format!("requests.{resource}"), milli), (resource, milli)]);
     }
-    charge.extend(
-        Demand::limits(&pod.spec).total().into_iter().map(|(it, milli)| (format!("limits.{it}"), milli)),
-    );
+    charge.extend(pod.demand(limited).total().into_iter().map(|(it, milli)| (format!("limits.{it}"), milli)));
     charge
 }
 
@@ -98,7 +95,7 @@ pub fn overruns(quota: &ResourceQuota, more: &Amounts) -> Vec<String> {
         let (used, more) = (amount(&used, &resource), amount(more, &resource));
         let [sum_of, and, limit, over] =
             [used, more, hard, used + more - hard].map(|milli| show(&resource, milli));
-        let name = pod::name(&quota.metadata);
+        let name = name(&quota.metadata);
         (more > 0 && used + more > hard).then(|| {
             format!("Quota \"{name}\" allows {limit} {resource}: {sum_of} used + {and} more is {over} over")
         })
@@ -107,7 +104,7 @@ pub fn overruns(quota: &ResourceQuota, more: &Amounts) -> Vec<String> {
 }
 
 /// A pod from a template, with what the API server would add that bears on its placement.
-pub fn admitted(mut pod: Pod, cluster: &Snapshot) -> Pod {
+pub fn admitted(mut pod: WholePod, cluster: &Snapshot) -> WholePod {
     fn fill(own: &mut Option<Quantities>, defaults: Option<&Quantities>) {
         for (resource, quantity) in defaults.into_iter().flatten() {
             own.get_or_insert_default().entry(resource.clone()).or_insert_with(|| quantity.clone());
@@ -130,7 +127,8 @@ pub fn admitted(mut pod: Pod, cluster: &Snapshot) -> Pod {
                 .for_each(|it| fill(requests, it.as_ref()));
         }
     }
-    let asked = Demand::requests(spec).total();
+    let asked = pod.demand(requested).total();
+    let spec = &mut pod.spec;
     if let Some(ResourceRequirements { requests, limits: Some(limits), .. }) = &mut spec.resources {
         let unasked = limits.iter().filter(|(resource, _)| !asked.contains_key(*resource));
         fill(requests, Some(&unasked.map(|(resource, limit)| (resource.clone(), limit.clone())).collect()));
@@ -143,5 +141,5 @@ pub fn admitted(mut pod: Pod, cluster: &Snapshot) -> Pod {
         spec.node_selector.get_or_insert_default().extend(scheduling.node_selector.unwrap_or_default());
         spec.tolerations.get_or_insert_default().extend(scheduling.tolerations.unwrap_or_default());
     }
-    pod
+    v1::Pod { metadata: pod.metadata, spec: Some(pod.spec), status: None }.into()
 }

@@ -2,6 +2,8 @@
 
 use serde::{Serialize, Serializer};
 
+use super::next::Next;
+
 /// In the order that a pod meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Layer {
@@ -126,7 +128,7 @@ codes! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum State {
+pub enum Outlook {
     /// It can end by itself.
     Waiting,
     /// It lasts until somebody acts.
@@ -135,7 +137,7 @@ pub enum State {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Source {
+pub enum Grounds {
     /// A status, an event or an agent says so.
     Reported,
     /// It follows from the objects.
@@ -148,13 +150,16 @@ pub enum Source {
 pub struct Cause {
     pub code: Code,
     pub layer: Layer,
-    pub state: State,
-    pub source: Source,
+    pub state: Outlook,
+    pub source: Grounds,
     /// It names no pod and no elapsed time, so that replicas can share it.
     pub summary: String,
     pub details: Vec<String>,
     pub elapsed_seconds: Option<f64>,
     pub claim: Option<String>,
+    /// The ConfigMap or Secret that it is about.
+    #[serde(skip)]
+    pub config: Option<String>,
     pub exit_code: Option<i32>,
     /// A container's last log lines.
     pub log: Vec<String>,
@@ -172,42 +177,19 @@ pub struct Progress {
     pub remaining_seconds: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Next {
-    pub text: String,
-    pub restarts_pods: bool,
-    /// To be pasted into a shell. `why` never runs one.
-    pub command: Option<String>,
-}
-
-impl Next {
-    /// A step that leaves every pod as it is.
-    pub(in crate::diagnose) fn in_place(text: impl Into<String>) -> Self {
-        Self { text: text.into(), restarts_pods: false, command: None }
-    }
-
-    /// A step that replaces pods, as any change to a pod template does.
-    pub(in crate::diagnose) fn restarting(text: impl Into<String>) -> Self {
-        Self { restarts_pods: true, ..Self::in_place(text) }
-    }
-
-    pub(super) fn run(self, command: String) -> Self {
-        Self { command: Some(command), ..self }
-    }
-}
-
 impl Cause {
     /// Broken and worked out, until said otherwise.
     pub(in crate::diagnose) fn new(code: Code, summary: impl Into<String>, next: Next) -> Self {
         Self {
             code,
             layer: code.layer(),
-            state: State::Broken,
-            source: Source::WorkedOut,
+            state: Outlook::Broken,
+            source: Grounds::WorkedOut,
             summary: summary.into(),
             details: Vec::new(),
             elapsed_seconds: None,
             claim: None,
+            config: None,
             exit_code: None,
             log: Vec::new(),
             progress: None,
@@ -221,15 +203,15 @@ impl Cause {
     }
 
     pub(super) fn reported_if(self, reported: bool) -> Self {
-        Self { source: if reported { Source::Reported } else { self.source }, ..self }
+        Self { source: if reported { Grounds::Reported } else { self.source }, ..self }
     }
 
     pub(super) fn possible(self) -> Self {
-        Self { source: Source::Possible, ..self }
+        Self { source: Grounds::Possible, ..self }
     }
 
     pub(super) fn waiting(self) -> Self {
-        Self { state: State::Waiting, ..self }
+        Self { state: Outlook::Waiting, ..self }
     }
 
     pub(super) fn lasting(self, elapsed_seconds: Option<f64>) -> Self {

@@ -5,10 +5,10 @@
 
 use super::subject::{Mounted, Subject};
 use super::{Cause, Code, Next, Progress};
-use crate::cluster::snapshot::{Event, Lookup};
-use crate::cluster::storage::{GroupRequest, driver_policy};
-use crate::kubelet::ownership::{ChangePolicy, DriverPolicy, minor_version};
+use crate::cluster::event::Event;
+use crate::kubelet::ownership::DriverPolicy;
 use crate::kubelet::paths::PodUid;
+use crate::remedy::Situation;
 use crate::report::{ChownReport, NodeReport, VolumeReport};
 use crate::text::{count, duration};
 use crate::time::Time;
@@ -92,9 +92,9 @@ fn latest<'a>(subject: &Subject<'a>, volume: &Mounted) -> Option<&'a Event> {
     let is_about = |event: &&Event| match event.reason.as_str() {
         // The kubelet gives a path, in which the volume is one directory.
         BY_KUBELET => event.message.split(['/', ' ', ',']).any(|part| part == volume.logged_as),
-        _ => event.message.contains(&format!("\"{}\"", volume.volume.claim().unwrap_or(&volume.volume.name))),
+        _ => event.volume.as_deref() == Some(volume.volume.claim().unwrap_or(&volume.volume.name)),
     };
-    let reasons = [BY_KUBELET, "ChownInProgress", "ChownCompleted", "ChownAborted"];
+    let reasons = [BY_KUBELET, "ChownInProgress", "ChownCompleted", "ChownAborted", "ChownRefused"];
     subject.said(&reasons).filter(|event| subject.is_current(event)).find(is_about)
 }
 
@@ -110,46 +110,34 @@ fn announced(subject: &Subject, volume: &Mounted) -> Option<Cause> {
 }
 
 fn under_way(subject: &Subject, volume: &Mounted) -> Cause {
-    let group = GroupRequest::of(&subject.pod.spec)
-        .fs_group
-        .map(|gid| format!(" (fsGroup {gid})"))
-        .unwrap_or_default();
+    let group = subject.pod.request.fs_group.map(|gid| format!(" (fsGroup {gid})")).unwrap_or_default();
     let summary = format!("The kubelet is changing the group of every entry on {}{group}", volume.describe());
     let cause = Cause::new(Code::ChownInProgress, summary, next(subject, "Wait")).reported().waiting();
     Cause { claim: volume.volume.claim().map(str::to_owned), ..cause }
 }
 
 fn next(subject: &Subject, first: &str) -> Next {
-    let later = match GroupRequest::of(&subject.pod.spec).policy {
-        ChangePolicy::Always => {
-            "fsGroupChangePolicy: OnRootMismatch spares later starts, but setting it restarts pods, so do that afterwards"
-        }
-        ChangePolicy::OnRootMismatch => {
-            "OnRootMismatch is set, so later starts skip it as long as the volume's root stays as the chown leaves it"
-        }
-    };
+    let later =
+        Situation { policy: subject.pod.request.policy, ..Situation::default() }.advice("its workload", None);
     Next::in_place(format!(
-        "{first}: deleting the pod does not stop a chown, and its successor queues behind it. {later}"
+        "{first}: deleting the pod does not stop a chown, and its successor queues behind it"
     ))
+    .then(format!("For later starts: {}", later.trim_end_matches('.')))
 }
 
 fn possible(subject: &Subject, volumes: &[Mounted]) -> Option<Cause> {
-    let (cluster, request) = (subject.cluster, GroupRequest::of(&subject.pod.spec));
-    let minor = subject
-        .node()
-        .and_then(|node| minor_version(&node.status.as_ref()?.node_info.as_ref()?.kubelet_version));
+    let (cluster, request) = (subject.cluster, subject.pod.request);
+    let minor = subject.node().and_then(|node| node.kubelet_minor);
     let waited = subject.setting_up_for().filter(|&waited| waited >= SLOW_SECONDS)?;
-    let events_read = cluster.unchecked.iter().all(|unchecked| unchecked.what != "events");
-    if events_read && waited > ANNOUNCED_SECONDS && minor.is_some_and(|minor| minor >= ANNOUNCED_FROM) {
+    if cluster.events.is_some()
+        && waited > ANNOUNCED_SECONDS
+        && minor.is_some_and(|minor| minor >= ANNOUNCED_FROM)
+    {
         return None;
     }
     let is_due = |volume: &&Mounted| {
         let Some(storage) = &volume.storage else { return !volume.volume.read_only };
-        let policy = match cluster.drivers.named(&storage.driver) {
-            Lookup::Found(driver) => driver_policy(driver),
-            Lookup::Missing => DriverPolicy::default(),
-            Lookup::Unknown => DriverPolicy::File,
-        };
+        let policy = cluster.driver_policy(&storage.driver).unwrap_or(DriverPolicy::File);
         storage.usage(request, volume.volume.read_only, policy).chown_to(minor).is_ok()
     };
     let gid = request.fs_group?;

@@ -3,66 +3,68 @@
 mod binding;
 mod reach;
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Volume};
-
-use self::binding::Request;
 pub(super) use self::reach::Reach;
 use super::cause::some_of;
 use super::subject::Subject;
 use super::{Cause, Code, Next};
-use crate::cluster::snapshot::pod::{self, Resident};
-use crate::cluster::snapshot::{Event, Lookup};
-
-pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+use crate::cluster::claim::{Claim, ClaimPhase};
+use crate::cluster::event::Event;
+use crate::cluster::header::name;
+use crate::cluster::pod::{Pod, PodVolume, VolumeSource};
+use crate::cluster::requests::show;
+use crate::cluster::snapshot::Lookup;
 
 /// A provisioner that is up acknowledges a claim at once; the binder sweeps every 15 s.
 const BINDER_SECONDS: f64 = 20.0;
 const PROVISIONING_SECONDS: f64 = 300.0;
 
 pub fn causes(subject: &Subject) -> Vec<Cause> {
-    let of_claim = |(volume, name): (&Volume, String)| {
-        let cause = match subject.cluster.claims.get(subject.pod.namespace(), &name) {
-            Lookup::Found(claim) => Claim::new(subject, claim).cause()?,
-            Lookup::Missing => missing(subject, &name, volume.ephemeral.is_some()),
-            Lookup::Unknown => return None,
-        };
-        Some(Cause { claim: Some(name), ..cause })
+    let of_volume = |volume: &PodVolume| {
+        let name = volume.claim()?;
+        match subject.cluster.claims.get(subject.pod.namespace(), name) {
+            Lookup::Found(claim) => of_claim(subject, claim),
+            Lookup::Missing => Some(Cause { claim: Some(name.into()), ..missing(subject, volume, name)? }),
+            Lookup::Unknown => None,
+        }
     };
-    subject.pod.claims().filter_map(of_claim).collect()
+    subject.pod.volumes.iter().filter_map(of_volume).collect()
 }
 
-fn missing(subject: &Subject, name: &str, ephemeral: bool) -> Cause {
+pub fn of_claim(subject: &Subject, claim: &Claim) -> Option<Cause> {
+    let (events, class) = (subject.cluster.events_of(claim.uid.as_deref()), subject.cluster.class_of(claim));
+    let cause = Inquiry { subject, claim, name: &claim.name, class, events }.cause()?;
+    Some(Cause { claim: Some(claim.name.clone()), ..cause })
+}
+
+fn missing(subject: &Subject, volume: &PodVolume, name: &str) -> Option<Cause> {
     let summary = format!("There is no claim \"{name}\" in namespace {}", subject.pod.namespace());
-    if ephemeral {
+    if matches!(volume.source, VolumeSource::Ephemeral(_)) {
+        // It is made only once the pod is.
+        subject.pod.uid()?;
         let next = Next::in_place("The ephemeral volume controller creates it; check the namespace's quota");
         let refusal = subject.said(&["FailedBinding"]).next().map(|event| event.message.clone());
-        return Cause::new(Code::PvcNotFound, summary, next)
-            .with(refusal)
-            .overdue_after(BINDER_SECONDS, subject.age());
+        return Some(
+            Cause::new(Code::PvcNotFound, summary, next)
+                .with(refusal)
+                .overdue_after(BINDER_SECONDS, subject.age()),
+        );
     }
     let next = Next::in_place("Create the claim, if its name is right").run(subject.command(&["get", "pvc"]));
-    Cause::new(Code::PvcNotFound, summary, next).lasting(subject.age())
+    Some(Cause::new(Code::PvcNotFound, summary, next).lasting(subject.age()))
 }
 
-struct Claim<'a> {
+struct Inquiry<'a> {
     subject: &'a Subject<'a>,
-    claim: &'a PersistentVolumeClaim,
+    claim: &'a Claim,
     name: &'a str,
-    request: Request<'a>,
+    class: &'a str,
     events: Vec<&'a Event>,
 }
 
-impl<'a> Claim<'a> {
-    fn new(subject: &'a Subject<'a>, claim: &'a PersistentVolumeClaim) -> Self {
-        let events = subject.cluster.events_of(claim.metadata.uid.as_deref());
-        let request = Request::of(claim, subject.cluster);
-        Self { subject, claim, name: pod::name(&claim.metadata), request, events }
-    }
-
+impl<'a> Inquiry<'a> {
     fn cause(&self) -> Option<Cause> {
-        let (name, phase) =
-            (self.name, self.claim.status.as_ref().and_then(|status| status.phase.as_deref()));
-        if let Some(deleted) = &self.claim.metadata.deletion_timestamp {
+        let (name, phase) = (self.name, self.claim.phase);
+        if let Some(deleted) = self.claim.deleted {
             let next = Next::restarting(
                 "Deletion cannot be undone. Set the volume's reclaim policy to Retain to keep its data, \
                  stop the pods that use the claim, and create it again",
@@ -70,10 +72,9 @@ impl<'a> Claim<'a> {
             let cause = Cause::new(Code::PvcTerminating, format!("Claim \"{name}\" is being deleted"), next);
             return Some(cause.lasting(self.subject.context.since(Some(deleted))));
         }
-        match self.subject.volume_name(name) {
+        match self.claim.volume.as_deref() {
             Some(volume)
-                if matches!(self.subject.cluster.volumes.named(volume), Lookup::Missing)
-                    || phase == Some("Lost") =>
+                if self.subject.cluster.volumes.named(volume).is_missing() || phase == ClaimPhase::Lost =>
             {
                 let summary =
                     format!("Claim \"{name}\" names PersistentVolume {volume}, which is not there for it");
@@ -81,18 +82,18 @@ impl<'a> Claim<'a> {
                     Next::in_place("Create that PersistentVolume, or create the claim again for another");
                 Some(
                     Cause::new(Code::NoMatchingPv, summary, next)
-                        .reported_if(phase == Some("Lost"))
+                        .reported_if(phase == ClaimPhase::Lost)
                         .lasting(self.age()),
                 )
             }
-            _ if phase == Some("Bound") => self.in_use(),
+            _ if phase == ClaimPhase::Bound => self.in_use(),
             Some(volume) => self.prebound(volume),
             None => self.unbound(),
         }
     }
 
     fn age(&self) -> Option<f64> {
-        self.subject.context.since(self.claim.metadata.creation_timestamp.as_ref())
+        self.subject.context.since(self.claim.created)
     }
 
     fn said(&self, reason: &str) -> impl Iterator<Item = &'a Event> {
@@ -105,30 +106,32 @@ impl<'a> Claim<'a> {
 
     fn in_use(&self) -> Option<Cause> {
         let pod = self.subject.pod;
-        let holds = |other: &&Resident| {
-            other.namespace == pod.namespace()
-                && !other.nominated
-                && !other.is(pod)
-                && other.claims.iter().any(|it| it == self.name)
-        };
         // Of two pods that were bound by hand, only the kubelet knows which came first.
-        let exclusive =
-            self.request.modes.iter().any(|mode| mode == "ReadWriteOncePod") && pod.node().is_none();
-        let holder = self.subject.cluster.residents.iter().find(holds).filter(|_| exclusive)?;
+        if !self.claim.is_for_one_pod() || pod.node().is_some() {
+            return None;
+        }
+        let holds = |other: &&Pod| {
+            other.namespace() == pod.namespace()
+                && !other.is_same(pod)
+                && other.claims().any(|it| it == self.name)
+        };
+        let holder = self.subject.cluster.placed().find(holds)?;
         let summary = format!(
             "Claim \"{}\" is ReadWriteOncePod, and pod {} on {} has it",
-            self.name, holder.name, holder.node
+            self.name,
+            holder.name(),
+            holder.node()?
         );
         let next = Next::restarting(
             "Stop the other pod. A Deployment with such a claim needs the Recreate strategy",
         );
         let cause = Cause::new(Code::PvcInUse, summary, next).lasting(self.subject.age());
-        Some(if holder.terminating { cause.waiting() } else { cause })
+        Some(if holder.is_terminating() { cause.waiting() } else { cause })
     }
 
     fn prebound(&self, volume: &str) -> Option<Cause> {
         let objection = match self.subject.cluster.volumes.named(volume).found() {
-            Some(found) => self.request.objection(found),
+            Some(found) => binding::objection(self.claim, found, self.subject.cluster),
             None => ["VolumeMismatch", "FailedBinding"]
                 .iter()
                 .find_map(|it| Some(self.said(it).next()?.message.clone())),
@@ -147,7 +150,7 @@ impl<'a> Claim<'a> {
     }
 
     fn binding(&self, volume: &str) -> Option<Cause> {
-        self.claim.metadata.uid.as_ref()?;
+        self.claim.uid.as_ref()?;
         let summary = format!("Claim \"{}\" is not yet bound to PersistentVolume {volume}", self.name);
         let next = Next::in_place("Wait; if it lasts, check kube-controller-manager").run(self.describe());
         Some(Cause::new(Code::PvcUnbound, summary, next).overdue_after(BINDER_SECONDS, self.age()))
@@ -158,15 +161,15 @@ impl<'a> Claim<'a> {
         if !cluster.volumes.is_listed("") || !cluster.classes.is_listed("") {
             return self.as_reported();
         }
-        let class = cluster.classes.named(self.request.class).found();
+        let class = cluster.classes.named(self.class).found();
         let waits = class.is_some_and(binding::waits_for_pod);
-        let selected = pod::annotation(&self.claim.metadata, SELECTED_NODE).is_some();
-        let fitting = self.request.fitting(cluster).next();
+        let selected = self.claim.selected_node.is_some();
+        let fitting = binding::fitting(self.claim, cluster).next();
         match (fitting, class) {
             (None, None)
-                if !self.request.class.is_empty() && self.request.of_class(cluster).next().is_none() =>
+                if !self.class.is_empty() && cluster.volumes_of_class(self.class).next().is_none() =>
             {
-                Some(self.no_class(self.request.class))
+                Some(self.no_class(self.class))
             }
             (None, _) if !class.is_some_and(binding::provisions) => Some(self.no_volume()),
             // A provisioner that gives up hands the claim back to the scheduler.
@@ -181,19 +184,17 @@ impl<'a> Claim<'a> {
                 let next = Next::restarting("Replace nodeName with a nodeSelector on kubernetes.io/hostname");
                 Cause::new(Code::PvcUnbound, summary, next).lasting(self.subject.age())
             }),
-            (Some(volume), _) => self.binding(pod::name(&volume.metadata)),
+            (Some(volume), _) => self.binding(&volume.name),
             (None, class) => self.provisioning(&class?.provisioner),
         }
     }
 
     /// For a user who may not read volumes or classes.
     fn as_reported(&self) -> Option<Cause> {
-        let asked =
-            ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
-        if let Some(provisioner) = asked.iter().find_map(|key| pod::annotation(&self.claim.metadata, key)) {
+        if let Some(provisioner) = &self.claim.provisioner {
             self.provisioning(provisioner)
         } else if self.said("ProvisioningFailed").any(is_about_class) {
-            Some(self.no_class(self.request.class))
+            Some(self.no_class(self.class))
         } else {
             self.said("FailedBinding").next().map(|_| self.no_volume())
         }
@@ -204,7 +205,7 @@ impl<'a> Claim<'a> {
         let next = Next::in_place(
             "Create the class, or create the claim again: its storageClassName cannot be changed",
         );
-        let others = some_of(self.subject.cluster.classes.within("").map(|class| pod::name(&class.metadata)));
+        let others = some_of(self.subject.cluster.classes.within("").map(|class| name(&class.metadata)));
         Cause::new(Code::StorageClassNotFound, summary, next)
             .with((!others.is_empty()).then(|| format!("The classes are {others}")))
             .reported_if(self.said("ProvisioningFailed").any(is_about_class))
@@ -213,20 +214,21 @@ impl<'a> Claim<'a> {
 
     fn no_volume(&self) -> Cause {
         let cluster = self.subject.cluster;
-        let why_static = match self.request.class {
-            "" if self.request.wants_default => {
+        let why_static = match self.class {
+            "" if self.claim.class.is_none() => {
                 "it names no class, and there is no default StorageClass".into()
             }
             "" => "its class is empty, so none is provisioned".into(),
             class => format!("class \"{class}\" provisions none"),
         };
+        let request = format!("{}, {}", show("storage", self.claim.size), self.claim.modes.join(", "));
         let summary =
-            format!("No PersistentVolume fits claim \"{}\" ({}), and {why_static}", self.name, self.request);
-        let mut near: Vec<_> = self.request.of_class(cluster).collect();
-        near.sort_by_key(|volume| volume.status.as_ref().and_then(|it| it.phase.as_deref()) == Some("Bound"));
+            format!("No PersistentVolume fits claim \"{}\" ({request}), and {why_static}", self.name);
+        let mut near: Vec<_> = cluster.volumes_of_class(self.class).collect();
+        near.sort_by_key(|volume| volume.holder.is_some() && !volume.is_released);
         let objections = near
             .iter()
-            .filter_map(|it| Some(format!("{}: {}", pod::name(&it.metadata), self.request.objection(it)?)));
+            .filter_map(|it| Some(format!("{}: {}", it.name, binding::objection(self.claim, it, cluster)?)));
         let next = Next::in_place(
             "Create a PersistentVolume that fits, or create the claim again with a class that provisions",
         );
@@ -237,7 +239,7 @@ impl<'a> Claim<'a> {
     }
 
     fn provisioning(&self, provisioner: &str) -> Option<Cause> {
-        self.claim.metadata.uid.as_ref()?;
+        self.claim.uid.as_ref()?;
         let name = self.name;
         let next =
             Next::in_place(format!("Check that the controller of {provisioner} runs, and read its log"))
@@ -265,12 +267,12 @@ impl<'a> Claim<'a> {
             );
         }
         let cluster = self.subject.cluster;
-        let unknown = matches!(cluster.drivers.named(provisioner), Lookup::Missing)
+        let unknown = cluster.drivers.named(provisioner).is_missing()
             && cluster.csi_nodes.is_listed("")
             && !cluster.csi_nodes.within("").any(|node| super::mounts::has_driver(node, provisioner));
         let summary = format!(
             "Provisioner {provisioner} has not answered claim \"{name}\" of class \"{}\"",
-            self.request.class
+            self.class
         );
         let cause =
             Cause::new(Code::ProvisionerNotResponding, summary, next).overdue_after(BINDER_SECONDS, asked);

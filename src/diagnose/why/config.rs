@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::cause::some_of;
 use super::subject::{Subject, quoted, waiting_message};
 use super::{Cause, Code, Layer, Next};
-use crate::cluster::snapshot::pod::{ConfigKind, ConfigUse, User};
 use crate::cluster::snapshot::{Config, Lookup};
+use crate::cluster::whole_pod::{ConfigKind, ConfigUse, User};
 
 /// Whether one of the kubelet's messages is about a missing ConfigMap, Secret or key.
 pub fn is_complaint(message: &str) -> bool {
@@ -87,7 +87,8 @@ fn cause(subject: &Subject, used: &ConfigUse) -> Option<Cause> {
         }
     };
     let code = if used.kind == ConfigKind::Secret { Code::SecretNotFound } else { Code::ConfigMapNotFound };
-    let next = Next::in_place(format!("{step}; the kubelet tries again within 2 minutes"));
+    let next = Next::in_place(step).then("The kubelet tries again within 2 minutes");
     let reported = said_absent || lacking.iter().any(|key| said_lacking(key));
-    Some(Cause::new(code, summary, next).at(layer).with([user]).reported_if(reported).lasting(subject.age()))
+    let cause = Cause::new(code, summary, next).at(layer).with([user]).reported_if(reported);
+    Some(Cause { config: Some(name.into()), ..cause.lasting(subject.age()) })
 }

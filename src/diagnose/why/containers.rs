@@ -5,8 +5,9 @@ use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerS
 use super::output::{self, Mask};
 use super::subject::{Subject, waiting_message, waiting_reason};
 use super::{Cause, Code, Layer, Next, config};
-use crate::cluster::snapshot::requests::{is_sidecar, limited, show};
-use crate::cluster::snapshot::{Event, pod};
+use crate::cluster::event::Event;
+use crate::cluster::header::time;
+use crate::cluster::requests::{Role, limited, show};
 use crate::text::{counted, duration};
 use crate::time::Time;
 
@@ -18,11 +19,10 @@ const SLACK_SECONDS: f64 = 3.0;
 pub fn causes(subject: &Subject) -> Vec<Cause> {
     let pod = subject.pod;
     let mask = Mask::of(subject);
-    let inits = pod.spec.init_containers.as_ref().map_or(0, Vec::len);
-    let examine = |(index, spec): (usize, &Container)| {
-        Run { subject, mask: &mask, spec, status: pod.status_of(&spec.name)?, init: index < inits }.cause()
+    let examine = |(role, spec): (Role, &Container)| {
+        Run { subject, mask: &mask, spec, status: pod.status_of(&spec.name)?, role }.cause()
     };
-    pod.containers().enumerate().filter_map(examine).collect()
+    pod.roles().filter_map(examine).collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ struct Run<'a> {
     mask: &'a Mask,
     spec: &'a Container,
     status: &'a ContainerStatus,
-    init: bool,
+    role: Role,
 }
 
 impl<'a> Run<'a> {
@@ -52,13 +52,13 @@ impl<'a> Run<'a> {
                 .spec
                 .restart_policy
                 .as_deref()
-                .filter(|_| !self.init));
-            let stopped_with_pod = self.init && is_sidecar(self.spec) && self.subject.pod.has_ended();
+                .filter(|_| self.role == Role::App));
+            let stopped_with_pod = self.role == Role::Sidecar && self.subject.pod.has_ended();
             return ((end.exit_code != 0 || policy == Some("Always")) && !stopped_with_pod)
                 .then(|| self.ended(end, false))?;
         }
         if let Some(running) = &state.running {
-            return self.running(pod::time(running.started_at.as_ref())?, last);
+            return self.running(time(running.started_at.as_ref())?, last);
         }
         let said = waiting_message(self.status).unwrap_or_default();
         match waiting_reason(self.status)? {
@@ -76,7 +76,11 @@ impl<'a> Run<'a> {
     }
 
     fn name(&self) -> String {
-        format!("{} \"{}\"", if self.init { "init container" } else { "container" }, self.spec.name)
+        format!(
+            "{} \"{}\"",
+            if self.role != Role::App { "init container" } else { "container" },
+            self.spec.name
+        )
     }
 
     fn events(&self, reasons: &'a [&str]) -> impl Iterator<Item = &'a Event> {
@@ -122,7 +126,7 @@ impl<'a> Run<'a> {
         if let Some(end) = last.filter(in_loop) {
             return self.ended(end, true);
         }
-        if self.init && !is_sidecar(self.spec) {
+        if self.role == Role::Init {
             let next = Next::in_place("Wait, or find out what it waits for").run(self.logs_command(false));
             let cause =
                 Cause::new(Code::InitContainerRunning, format!("The {} is still running", self.name()), next);
@@ -147,7 +151,7 @@ impl<'a> Run<'a> {
     fn killer(&self, end: &ContainerStateTerminated) -> Option<Check> {
         let (check, at) = self.kill().filter(|_| end.reason.as_deref() != Some("OOMKilled"))?;
         // In a long loop the event falls behind, and then the signal is the evidence.
-        let during = pod::time(end.started_at.as_ref()).is_some_and(|started| at >= started);
+        let during = time(end.started_at.as_ref()).is_some_and(|started| at >= started);
         (during || matches!(end.exit_code, 137 | 143)).then_some(check)
     }
 
@@ -173,7 +177,7 @@ impl<'a> Run<'a> {
         let hook = self
             .events(&["FailedPostStartHook"])
             .next()
-            .filter(|it| Some(it.last) >= pod::time(end.started_at.as_ref()));
+            .filter(|it| Some(it.last) >= time(end.started_at.as_ref()));
         let (what, next) = match (reason, end.exit_code) {
             ("OOMKilled", _) => {
                 let limit = limited(self.spec.resources.as_ref())
@@ -199,7 +203,7 @@ impl<'a> Run<'a> {
         };
         let app_has_run = (self.subject.pod.status.container_statuses.iter().flatten())
             .any(|it| waiting_reason(it) != Some("PodInitializing"));
-        let code = if self.init && !(is_sidecar(self.spec) && app_has_run) {
+        let code = if self.role == Role::Init || (self.role == Role::Sidecar && !app_has_run) {
             Code::InitContainerFailed
         } else {
             Code::ContainerCrashing
@@ -282,7 +286,7 @@ impl<'a> Run<'a> {
                 .reported()
         };
         cause
-            .at(if self.init { Layer::Init } else { Layer::Start })
+            .at(if self.role != Role::App { Layer::Init } else { Layer::Start })
             .with(self.mask.lines(said))
             .lasting(self.unready_for())
     }
@@ -290,7 +294,7 @@ impl<'a> Run<'a> {
     fn unready_for(&self) -> Option<f64> {
         self.subject
             .changed("Ready")
-            .filter(|_| !self.subject.pod.is("Ready"))
+            .filter(|_| !self.subject.pod.is_ready)
             .and_then(|since| self.subject.ago(since))
     }
 
@@ -308,8 +312,8 @@ impl<'a> Run<'a> {
 
 fn lifetime(end: &ContainerStateTerminated) -> Option<f64> {
     // A container that never started has the epoch as its start.
-    let started = pod::time(end.started_at.as_ref()).filter(|started| started.nanos() > 0)?;
-    Some(pod::time(end.finished_at.as_ref())?.since(started))
+    let started = time(end.started_at.as_ref()).filter(|started| started.nanos() > 0)?;
+    Some(time(end.finished_at.as_ref())?.since(started))
 }
 
 /// A probe's target. Arguments and headers are left out, because credentials are put there.

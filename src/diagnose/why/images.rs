@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Container, Node};
+use k8s_openapi::api::core::v1::Container;
 
 use super::cause::some_of;
 use super::subject::{Subject, waiting_message, waiting_reason};
 use super::{Cause, Code, Next};
-use crate::cluster::snapshot::{Event, is_ready};
+use crate::cluster::event::Event;
+use crate::cluster::machine::Node;
 
 /// The kubelet lists its largest images up to this many, and this many names of each. Absence from a
 /// full list proves nothing.
@@ -70,7 +71,7 @@ fn cause(subject: &Subject, container: &Container) -> Option<Cause> {
                 Some(_) => Vec::from_iter(subject.node()),
                 None => subject.cluster.nodes.within("").collect(),
             };
-            let mut live = nodes.into_iter().filter(|node| is_ready(node)).peekable();
+            let mut live = nodes.into_iter().filter(|node| node.is_ready()).peekable();
             let found = subject.said(&["Pulled"]).any(|event| own(&event));
             (!found && live.peek().is_some() && live.all(|node| surely_lacks(node, image))).then(absent)
         }
@@ -94,19 +95,18 @@ fn pull_advice(said: &str) -> Next {
     } else if mentions(&["dial tcp", "no such host", "timeout", "x509", "tls:"]) {
         Next::in_place("Check the registry's name, and that the node can reach and trust it")
     } else {
-        Next::restarting("Correct the image's name or tag; or push the image, which restarts nothing")
+        Next::restarting("Correct the image's name or tag").or("push the image")
     }
 }
 
 fn surely_lacks(node: &Node, image: &str) -> bool {
-    let images = node.status.as_ref().and_then(|status| status.images.as_deref()).unwrap_or_default();
+    let images = &node.images;
     let (repository, version) = split(image);
     let may_be = |names: &[String]| {
         let same: Vec<_> = names.iter().map(|name| split(name)).filter(|name| name.0 == repository).collect();
         names.len() >= NAMES_LISTED || same.iter().any(|name| name.1 == version)
     };
-    (1..IMAGES_LISTED).contains(&images.len())
-        && !images.iter().any(|it| may_be(it.names.as_deref().unwrap_or_default()))
+    (1..IMAGES_LISTED).contains(&images.len()) && !images.iter().any(|names| may_be(names))
 }
 
 /// The last part of the repository, since runtimes add registries of their own, and the digest or tag.

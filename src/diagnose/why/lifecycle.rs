@@ -1,11 +1,15 @@
 //! Causes that concern the pod as a whole: its node, its sandbox, and its end.
 
 use super::cause::some_of;
-use super::placement::{Filters, Sites};
+use super::placement::Filters;
 use super::scheduling::{advice, explain};
+use super::sites::Sites;
 use super::subject::Subject;
 use super::{Cause, Code, Layer, Next, containers};
-use crate::cluster::snapshot::{Lookup, is_ready, pod, readiness};
+use crate::cluster::header::time;
+use crate::cluster::machine::Node;
+use crate::cluster::pod::Phase;
+use crate::cluster::snapshot::Lookup;
 
 /// Longer than the kubelet's longest pause between two tries at a volume.
 const STARTING_SECONDS: f64 = 300.0;
@@ -18,12 +22,12 @@ pub fn node(subject: &Subject) -> Option<Cause> {
             let summary = format!("The pod is bound to node {name}, which does not exist");
             Some(Cause::new(Code::NodeNotFound, summary, next(Code::NodeNotFound)).lasting(subject.age()))
         }
-        Lookup::Found(node) if is_ready(node) => None,
+        Lookup::Found(node) if node.is_ready() => None,
         Lookup::Found(node) => {
-            let ready = readiness(node);
+            let ready = node.readiness.as_ref();
             let said =
                 ready.and_then(|it| it.message.clone()).unwrap_or("Its kubelet has never reported".into());
-            let since = subject.context.since(ready.and_then(|it| it.last_transition_time.as_ref()));
+            let since = subject.context.since(time(ready.and_then(|it| it.last_transition_time.as_ref())));
             let cause = Cause::new(
                 Code::NodeNotReady,
                 format!("Its node, {name}, is not Ready"),
@@ -55,7 +59,7 @@ pub fn terminating(subject: &Subject) -> Cause {
     let metadata = &subject.pod.metadata;
     // The timestamp is the end of the grace period.
     let grace = metadata.deletion_grace_period_seconds.unwrap_or(0) as f64;
-    let deadline = pod::time(metadata.deletion_timestamp.as_ref());
+    let deadline = subject.pod.header.deleted;
     let finalizers = some_of(metadata.finalizers.iter().flatten());
     let next = Next::in_place("Wait. If it outlasts its grace period, look at its finalizers and its node");
     Cause::new(Code::PodTerminating, "The pod is being deleted", next)
@@ -66,7 +70,7 @@ pub fn terminating(subject: &Subject) -> Cause {
 
 pub fn ended(subject: &Subject, sites: &Sites) -> Vec<Cause> {
     let (pod, reason) = (subject.pod, subject.pod.status.reason.as_deref().unwrap_or_default());
-    if pod.is_in_phase("Succeeded") {
+    if pod.phase == Phase::Succeeded {
         return Vec::new();
     }
     // The kubelet repeats some of the scheduler's filters on a pod that arrives, and rejects it for good.
@@ -109,7 +113,7 @@ pub fn sandbox(subject: &Subject) -> Option<Cause> {
         .said(&["FailedCreatePodSandBox", "NetworkNotReady"])
         .next()
         .filter(|_| !subject.has_sandbox())?;
-    let stale = failure.reason == "NetworkNotReady" && subject.node().is_some_and(is_ready);
+    let stale = failure.reason == "NetworkNotReady" && subject.node().is_some_and(Node::is_ready);
     let next = Next::in_place(
         "Check the network plugin and the container runtime on the node; the kubelet keeps trying",
     );

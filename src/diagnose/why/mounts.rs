@@ -7,7 +7,8 @@ use k8s_openapi::api::storage::v1::{CSINode, VolumeAttachment};
 use super::cause::some_of;
 use super::subject::{Mounted, Subject, quoted};
 use super::{Cause, Code, Layer, Next, chown, config};
-use crate::cluster::snapshot::{Event, Lookup};
+use crate::cluster::event::Event;
+use crate::cluster::snapshot::Lookup;
 
 /// Cloud disks attach within about a minute.
 const ATTACH_SECONDS: f64 = 120.0;
@@ -45,7 +46,7 @@ pub fn has_driver(node: &CSINode, driver: &str) -> bool {
 }
 
 fn about<'a>(subject: &Subject<'a>, reasons: &[&str], volume: &Mounted) -> Option<&'a Event> {
-    subject.said(reasons).find(|event| quoted(&event.message) == Some(&volume.logged_as))
+    subject.said(reasons).find(|event| quoted(&event.message) == Some(volume.logged_as))
 }
 
 fn attachment(subject: &Subject, volume: &Mounted) -> Option<Cause> {
@@ -53,19 +54,18 @@ fn attachment(subject: &Subject, volume: &Mounted) -> Option<Cause> {
     let failure = about(subject, &["FailedAttachVolume", "SuccessfulAttachVolume"], volume)
         .filter(|it| it.reason.starts_with("Failed"));
     let of_volume =
-        |it: &&VolumeAttachment| it.spec.source.persistent_volume_name.as_ref() == Some(&volume.logged_as);
+        |it: &&VolumeAttachment| it.spec.source.persistent_volume_name.as_deref() == Some(volume.logged_as);
     let (here, elsewhere): (Vec<_>, Vec<_>) =
         cluster.attachments.within("").filter(of_volume).partition(|it| it.spec.node_name == node);
     let status = here.first().and_then(|attachment| attachment.status.as_ref());
     // A driver with no CSIDriver object is attached too.
-    let required =
-        volume.persistent.and(volume.storage.as_ref()).filter(|it| it.is_csi()).is_some_and(|storage| {
-            match cluster.drivers.named(&storage.driver) {
-                Lookup::Found(driver) => driver.spec.attach_required != Some(false),
-                Lookup::Missing => true,
-                Lookup::Unknown => !here.is_empty(),
-            }
-        });
+    let required = volume.persistent.and(volume.storage).filter(|it| it.is_csi()).is_some_and(|storage| {
+        match cluster.drivers.named(&storage.driver) {
+            Lookup::Found(driver) => driver.spec.attach_required != Some(false),
+            Lookup::Missing => true,
+            Lookup::Unknown => !here.is_empty(),
+        }
+    });
     let expected =
         required && cluster.attachments.is_listed("") && (subject.has_live_kubelet() || !here.is_empty());
     if status.is_some_and(|status| status.attached) || !(expected || failure.is_some()) {
@@ -73,7 +73,7 @@ fn attachment(subject: &Subject, volume: &Mounted) -> Option<Cause> {
     }
     let error = status.and_then(|status| status.attach_error.as_ref()?.message.clone());
     let said = error.clone().or(failure.map(|event| event.message.clone()));
-    let exclusive = volume.storage.as_ref().is_some_and(|storage| !storage.shared);
+    let exclusive = volume.storage.is_some_and(|storage| !storage.shared);
     let holder =
         elsewhere.first().filter(|_| exclusive && here.is_empty()).map(|it| it.spec.node_name.as_str());
     let cause = if holder.is_some()
@@ -81,7 +81,7 @@ fn attachment(subject: &Subject, volume: &Mounted) -> Option<Cause> {
     {
         held_elsewhere(subject, volume, holder)
     } else {
-        let driver = volume.storage.as_ref().map_or("its driver", |storage| &storage.driver);
+        let driver = volume.storage.map_or("its driver", |storage| &storage.driver);
         let summary =
             format!("The volume {} of {} is not attached to {node}", volume.logged_as, volume.describe());
         let mut next = Next::in_place(format!(
@@ -101,14 +101,14 @@ fn attachment(subject: &Subject, volume: &Mounted) -> Option<Cause> {
 
 fn held_elsewhere(subject: &Subject, volume: &Mounted, holder: Option<&str>) -> Cause {
     let pod = subject.pod;
-    let users: Vec<_> = (subject.cluster.residents.iter())
-        .filter(|other| other.namespace == pod.namespace() && Some(other.node.as_str()) != pod.node())
-        .filter(|other| other.claims.iter().any(|claim| Some(claim.as_str()) == volume.volume.claim()))
+    let users: Vec<_> = (subject.cluster.placed())
+        .filter(|other| other.namespace() == pod.namespace() && other.node() != pod.node())
+        .filter(|other| other.claims().any(|claim| Some(claim) == volume.volume.claim()))
         .collect();
-    let holder = holder.or(users.first().map(|user| user.node.as_str())).unwrap_or("another node");
+    let holder = holder.or(users.first().and_then(|user| user.node())).unwrap_or("another node");
     let summary =
         format!("The volume of {} attaches to one node at a time, and {holder} has it", volume.describe());
-    let (next, usual) = match users.iter().any(|user| !user.terminating) {
+    let (next, usual) = match users.iter().any(|user| !user.is_terminating()) {
         true => (
             Next::restarting(
                 "Stop the other pod. A Deployment with such a claim needs the Recreate strategy",
@@ -125,7 +125,7 @@ fn held_elsewhere(subject: &Subject, volume: &Mounted, holder: Option<&str>) -> 
         .overdue_after(usual, subject.setting_up_for());
     cause.with(
         (!users.is_empty())
-            .then(|| format!("Used there by pod {}", some_of(users.iter().map(|it| &it.name)))),
+            .then(|| format!("Used there by pod {}", some_of(users.iter().map(|it| it.name())))),
     )
 }
 
@@ -134,10 +134,8 @@ fn driver(subject: &Subject, volume: &Mounted) -> Option<Cause> {
         .filter(|event| event.message.contains(UNREGISTERED) || event.message.contains(MISSING_ON_NODE));
     let nodes = &subject.cluster.csi_nodes;
     // An in-tree type names no driver, and an old kubelet mounts it itself.
-    let is_native =
-        volume.persistent.is_none_or(|it| it.spec.as_ref().is_some_and(|spec| spec.csi.is_some()));
-    let storage =
-        volume.storage.as_ref().filter(|storage| storage.is_csi() && (is_native || complaint.is_some()));
+    let is_native = volume.persistent.is_none_or(|it| it.handle.is_some());
+    let storage = volume.storage.filter(|storage| storage.is_csi() && (is_native || complaint.is_some()));
     let Some(driver) = storage.map(|storage| &storage.driver).filter(|_| nodes.is_listed("")) else {
         let summary = format!("The CSI driver of {} is not registered on the node", volume.describe());
         let next = Next::in_place("Check the driver's pod on this node");
@@ -170,7 +168,7 @@ fn driver(subject: &Subject, volume: &Mounted) -> Option<Cause> {
 /// A failure that no other rule accounts for.
 fn failure(subject: &Subject, event: &Event, volumes: &[Mounted]) -> Option<Cause> {
     let name = quoted(&event.message);
-    let volume = volumes.iter().find(|volume| Some(volume.logged_as.as_str()) == name);
+    let volume = volumes.iter().find(|volume| Some(volume.logged_as) == name);
     let is_elsewhere = config::is_complaint(&event.message)
         || (volume.is_some() && event.message.contains(UNREGISTERED))
         || ["error processing PVC", "is not bound", "not yet attached"]

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, PodAffinityTerm, TopologySpreadConstraint};
+use k8s_openapi::api::core::v1::{PodAffinityTerm, TopologySpreadConstraint};
 
 use super::Code;
 use super::cause::some_of;
-use super::placement::{Fault, Sites};
-use super::selectors::{self, describe, label, selects};
+use super::fault::Fault;
+use super::sites::Sites;
 use super::subject::Subject;
-use crate::cluster::snapshot::Labels;
-use crate::cluster::snapshot::pod::{self, Resident};
+use crate::cluster::header::Labels;
+use crate::cluster::machine::Node;
+use crate::cluster::pod::Pod;
+use crate::diagnose::selectors::{self, describe, selects};
 
 /// A topology key and one of its values, with a pod that was found there.
-type Domains<'a> = BTreeMap<(&'a str, &'a str), &'a Resident>;
+type Domains<'a> = BTreeMap<(&'a str, &'a str), &'a Pod>;
 
 pub struct Neighbours<'a> {
     subject: &'a Subject<'a>,
@@ -38,34 +40,36 @@ impl<'a> Neighbours<'a> {
     pub fn new(subject: &'a Subject<'a>, sites: &'a Sites<'a>) -> Self {
         let (pod, cluster) = (subject.pod, subject.cluster);
         let (mut attracting, mut avoiding) = (Domains::new(), Domains::new());
-        let mut avoided = vec![Domains::new(); pod.anti_affinity().len()];
+        let mut avoided = vec![Domains::new(); pod.anti_affinity.len()];
         for site in &sites.all {
-            for other in site.rivals(subject) {
+            for other in site.rivals(pod) {
                 let mark = |domains: &mut Domains<'a>, term: &'a PodAffinityTerm| {
                     domains.extend(
-                        label(site.node, &term.topology_key)
+                        site.node
+                            .label(&term.topology_key)
                             .map(|value| ((&*term.topology_key, value), other)),
                     );
                 };
-                let is_meant = |term| covers(subject, term, pod.namespace(), &other.namespace, &other.labels);
-                if !other.nominated && pod.affinity().iter().all(is_meant) {
+                let is_meant =
+                    |term| covers(subject, term, pod.namespace(), other.namespace(), &other.labels);
+                if other.node.is_some() && pod.affinity().iter().all(is_meant) {
                     pod.affinity().iter().for_each(|term| mark(&mut attracting, term));
                 }
-                for (term, domains) in pod.anti_affinity().iter().zip(&mut avoided) {
+                for (term, domains) in pod.anti_affinity.iter().zip(&mut avoided) {
                     if is_meant(term) {
                         mark(domains, term);
                     }
                 }
                 for term in &other.anti_affinity {
-                    if covers(subject, term, &other.namespace, pod.namespace(), pod::labels(&pod.metadata)) {
+                    if covers(subject, term, other.namespace(), pod.namespace(), &pod.labels) {
                         mark(&mut avoiding, term);
                     }
                 }
             }
         }
         let is_visible = |term: &PodAffinityTerm| match &term.namespace_selector {
-            Some(_) => cluster.all_residents && cluster.namespaces.is_listed(""),
-            None => cluster.all_residents || term.namespaces.iter().flatten().all(|it| it == pod.namespace()),
+            Some(_) => cluster.has_all_pods && cluster.namespaces.is_listed(""),
+            None => cluster.has_all_pods || term.namespaces.iter().flatten().all(|it| it == pod.namespace()),
         };
         let hard = || {
             (pod.spec.topology_spread_constraints.iter().flatten())
@@ -86,10 +90,10 @@ impl<'a> Neighbours<'a> {
         faults.extend(self.affinity(node));
         let here = |domains: &Domains<'a>| {
             let (&(key, value), other) =
-                domains.iter().find(|((key, value), _)| label(node, key) == Some(value))?;
+                domains.iter().find(|((key, value), _)| node.label(key) == Some(value))?;
             Some(format!("shares {key}={value} with pod {other}"))
         };
-        for (term, domains) in self.subject.pod.anti_affinity().iter().zip(&self.avoided) {
+        for (term, domains) in self.subject.pod.anti_affinity.iter().zip(&self.avoided) {
             let selector = describe(term.label_selector.as_ref());
             let need = format!(
                 "Its anti-affinity forbids sharing a {} with a pod that has {selector}",
@@ -108,13 +112,12 @@ impl<'a> Neighbours<'a> {
 
     fn affinity(&self, node: &Node) -> Option<Fault> {
         let (pod, attracting) = (self.subject.pod, self.attracting.as_ref()?);
-        let own =
-            |term| covers(self.subject, term, pod.namespace(), pod.namespace(), pod::labels(&pod.metadata));
+        let own = |term| covers(self.subject, term, pod.namespace(), pod.namespace(), &pod.labels);
         // The first of a group that attracts itself may go anywhere, or the group could never start.
         let is_first = attracting.is_empty() && pod.affinity().iter().all(own);
         pod.affinity().iter().find_map(|term| {
             let key = term.topology_key.as_str();
-            let found = match label(node, key) {
+            let found = match node.label(key) {
                 None => format!("has no label {key}"),
                 Some(value) if is_first || attracting.contains_key(&(key, value)) => return None,
                 Some(value) if attracting.is_empty() => {
@@ -143,7 +146,12 @@ fn covers(subject: &Subject, term: &PodAffinityTerm, home: &str, namespace: &str
         _ if listed.iter().any(|it| it == namespace) => true,
         None => false,
         Some(selector) => {
-            let known = subject.cluster.namespaces.named(namespace).found();
+            let known = subject
+                .cluster
+                .namespaces
+                .named(namespace)
+                .found()
+                .and_then(|it| it.metadata.labels.as_ref());
             selectors::is_empty(selector) || known.is_some_and(|labels| selects(Some(selector), labels))
         }
     };
@@ -157,7 +165,7 @@ impl<'a> Spread<'a> {
         subject: &Subject,
         sites: &'a Sites,
     ) -> Self {
-        let (pod, own) = (subject.pod, pod::labels(&subject.pod.metadata));
+        let (pod, own) = (subject.pod, &subject.pod.labels);
         let mut selector = constraint.label_selector.clone();
         if let Some(selector) = &mut selector {
             let shared =
@@ -166,18 +174,18 @@ impl<'a> Spread<'a> {
         }
         // An empty selector counts no other pod, though it does match this one.
         let counted = selector.as_ref().filter(|selector| !selectors::is_empty(selector));
-        let is_peer = |other: &&Resident| {
-            other.namespace == pod.namespace() && !other.terminating && selects(counted, &other.labels)
+        let is_peer = |other: &&Pod| {
+            other.namespace() == pod.namespace() && !other.is_terminating() && selects(counted, &other.labels)
         };
         let mut counts = BTreeMap::new();
         for site in &sites.all {
-            let is_eligible = keys.iter().all(|key| label(site.node, key).is_some())
+            let is_eligible = keys.iter().all(|key| site.node.label(key).is_some())
                 && (constraint.node_affinity_policy.as_deref() == Some("Ignore")
                     || selectors::is_wanted(&pod.spec, site.node))
                 && (constraint.node_taints_policy.as_deref() != Some("Honor")
                     || selectors::repelling(&pod.spec, site.node).next().is_none());
-            if let Some(domain) = label(site.node, &constraint.topology_key).filter(|_| is_eligible) {
-                *counts.entry(domain).or_default() += site.rivals(subject).filter(is_peer).count() as i64;
+            if let Some(domain) = site.node.label(&constraint.topology_key).filter(|_| is_eligible) {
+                *counts.entry(domain).or_default() += site.rivals(pod).filter(is_peer).count() as i64;
             }
         }
         let matches_itself = selects(selector.as_ref(), own);
@@ -186,7 +194,7 @@ impl<'a> Spread<'a> {
 
     fn fault(&self, node: &Node) -> Option<Fault> {
         let TopologySpreadConstraint { topology_key: key, max_skew, min_domains, .. } = self.constraint;
-        let Some(domain) = label(node, key) else {
+        let Some(domain) = node.label(key) else {
             let need = format!("Its topology spread needs nodes with the label {key}");
             return Some(Fault::new(Code::TopologySpreadMissingLabel, need, format!("has no label {key}")));
         };

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Container, VolumeMount};
 use super::config;
 use super::subject::Subject;
 use crate::cluster::snapshot::LogKey;
-use crate::cluster::snapshot::pod::{ConfigKind, User};
+use crate::cluster::whole_pod::{ConfigKind, User};
 use crate::text::clipped;
 
 const LINE_BYTES: usize = 400;
@@ -57,7 +57,7 @@ impl Mask {
 }
 
 pub fn log<'a>(subject: &Subject<'a>, container: &str, previous: bool) -> Option<&'a str> {
-    let key = LogKey { pod: subject.pod.name().into(), container: container.into(), previous };
+    let key = LogKey::new(subject.pod, container, previous);
     subject.cluster.logs.get(&key).map(String::as_str)
 }
 
@@ -68,13 +68,13 @@ pub fn volume_hints(subject: &Subject, container: &Container, output: &str) -> V
         let volume = subject.pod.spec.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
         let (name, path) = (&mount.name, mount.mount_path.trim_end_matches('/'));
         let claim = volume.persistent_volume_claim.as_ref();
-        let csi = claim.and_then(|claim| subject.volume(&claim.claim_name)?.spec.as_ref()?.csi.as_ref());
+        let persistent = claim.and_then(|claim| subject.cluster.volume_of(subject.claim(&claim.claim_name)?));
         let is_projected =
             volume.config_map.is_some() || volume.secret.is_some() || volume.projected.is_some();
         let read_only = [
             (mount.read_only, "its volumeMount says readOnly"),
             (claim.and_then(|claim| claim.read_only), "its persistentVolumeClaim says readOnly"),
-            (csi.and_then(|csi| csi.read_only), "its PersistentVolume says readOnly"),
+            (persistent.map(|it| it.read_only), "its PersistentVolume says readOnly"),
             (Some(is_projected), "ConfigMaps and Secrets always are"),
         ];
         let read_only = read_only.into_iter().find(|(is, _)| *is == Some(true)).map(|(_, why)| why);

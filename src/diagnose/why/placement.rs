@@ -1,78 +1,19 @@
 //! The scheduler's filters, all of them on every node. The scheduler stops at the first that fails.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::Taint;
 
 use super::Code;
-use super::cause::some_of;
 use super::claims::Reach;
+use super::fault::Fault;
 use super::neighbours::Neighbours;
-use super::selectors::{self, Requirement, Terms, all_of, instead, show_taint};
+use super::sites::{Site, Sites};
 use super::subject::Subject;
-use crate::cluster::snapshot::pod::{self, HostPort, Resident};
-use crate::cluster::snapshot::requests::{self, Amounts, Demand, Milli, UNIT, amount, show};
-use crate::cluster::snapshot::{Snapshot, is_ready};
+use crate::cluster::pod::Pod;
+use crate::cluster::requests::{Amounts, Demand, UNIT, amount, requested, show};
+use crate::diagnose::selectors::{self, Requirement, Terms, all_of, instead, show_taint};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 const NOT_READY: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-
-/// A node with the pods on it.
-pub struct Site<'a> {
-    pub node: &'a Node,
-    pub name: &'a str,
-    pub allocatable: Amounts,
-    /// By the bound residents. Each counts as one of the resource `pods`.
-    used: Amounts,
-    pub residents: Vec<&'a Resident>,
-}
-
-pub struct Sites<'a> {
-    pub all: Vec<Site<'a>>,
-}
-
-impl<'a> Sites<'a> {
-    pub fn new(cluster: &'a Snapshot, residents: impl IntoIterator<Item = &'a Resident>) -> Self {
-        let empty = |node: &'a Node| {
-            let allocatable = requests::amounts(node.status.as_ref().and_then(|it| it.allocatable.as_ref()));
-            let name = pod::name(&node.metadata);
-            (name, Site { node, name, allocatable, used: Amounts::new(), residents: Vec::new() })
-        };
-        let mut sites: BTreeMap<_, _> = cluster.nodes.within("").map(empty).collect();
-        for resident in residents {
-            if let Some(site) = sites.get_mut(resident.node.as_str()) {
-                site.residents.push(resident);
-                if !resident.nominated {
-                    requests::add(&mut site.used, &resident.requests);
-                }
-            }
-        }
-        Self { all: sites.into_values().collect() }
-    }
-}
-
-/// One filter's objection to one node.
-#[derive(Clone)]
-pub struct Fault {
-    pub code: Code,
-    /// What the pod asks for, in a sentence.
-    pub need: String,
-    /// What this node has instead. It follows the node's name.
-    pub found: String,
-    /// How far off the node is, against others with the same fault.
-    pub gap: Milli,
-}
-
-impl Fault {
-    pub fn new(code: Code, need: String, found: String) -> Self {
-        Self { code, need, found, gap: 0 }
-    }
-
-    /// It ends when the node is back in service.
-    pub fn is_passing(&self) -> bool {
-        matches!(self.code, Code::NodeCordoned | Code::NodeNotReady)
-    }
-}
 
 pub struct Judged<'a> {
     pub site: &'a Site<'a>,
@@ -98,7 +39,6 @@ pub struct Filters<'a> {
     subject: &'a Subject<'a>,
     demand: Demand<'a>,
     pub requests: Amounts,
-    pub ports: Vec<HostPort>,
     affinity: Option<Terms<'a>>,
     reach: Reach<'a>,
     neighbours: Option<Neighbours<'a>>,
@@ -107,7 +47,7 @@ pub struct Filters<'a> {
 impl<'a> Filters<'a> {
     /// The filters that do not depend on which other pods are about.
     pub fn alone(subject: &'a Subject<'a>) -> Self {
-        let demand = Demand::requests(&subject.pod.spec);
+        let demand = subject.pod.demand(requested);
         let mut requests = demand.total();
         requests.retain(|_, milli| *milli > 0);
         requests.insert("pods".into(), UNIT);
@@ -115,7 +55,6 @@ impl<'a> Filters<'a> {
             subject,
             demand,
             requests,
-            ports: subject.pod.host_ports(),
             affinity: Terms::required_by(&subject.pod.spec),
             reach: Reach::of(subject),
             neighbours: None,
@@ -169,8 +108,7 @@ impl<'a> Filters<'a> {
     fn taints(&self, judged: &mut Judged) {
         let (spec, node) = (&self.subject.pod.spec, judged.site.node);
         let cordon = Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
-        let flagged = node.spec.as_ref().is_some_and(|spec| spec.unschedulable == Some(true));
-        let mut cordoned = flagged && !selectors::tolerates(spec, &cordon);
+        let mut cordoned = node.is_cordoned && !selectors::tolerates(spec, &cordon);
         let (mut down, mut others) = (false, Vec::new());
         for taint in selectors::repelling(spec, node) {
             match taint.key.as_str() {
@@ -182,14 +120,14 @@ impl<'a> Filters<'a> {
                 }
             }
         }
-        judged.distance.down = down || !is_ready(node);
+        judged.distance.down = down || !node.is_ready();
         let mut object =
             |code, need: &str, found: String| judged.faults.push(Fault::new(code, need.into(), found));
         if cordoned {
             object(Code::NodeCordoned, "A node that the pod needs is cordoned", "is cordoned".into());
         }
         if down {
-            let found = if is_ready(node) { "is still tainted as not Ready" } else { "is not Ready" };
+            let found = if node.is_ready() { "is still tainted as not Ready" } else { "is not Ready" };
             object(Code::NodeNotReady, "A node that the pod needs is not Ready", found.into());
         }
         if !others.is_empty() {
@@ -203,9 +141,9 @@ impl<'a> Filters<'a> {
     }
 
     fn host_ports(&self, judged: &mut Judged) {
-        for port in &self.ports {
-            let holds = |other: &&Resident| other.ports.iter().any(|held| held.clashes_with(port));
-            if let Some(holder) = judged.site.rivals(self.subject).find(holds) {
+        for port in &self.subject.pod.ports {
+            let holds = |other: &&Pod| other.ports.iter().any(|held| held.clashes_with(port));
+            if let Some(holder) = judged.site.rivals(self.subject.pod).find(holds) {
                 let need = format!("Host port {port} is taken");
                 judged.faults.push(Fault::new(
                     Code::HostPortConflict,
@@ -216,21 +154,9 @@ impl<'a> Filters<'a> {
         }
     }
 
-    pub fn free(&self, site: &Site, resource: &str) -> Milli {
-        let used = match resource {
-            "pods" => site.rivals(self.subject).count() as Milli * UNIT,
-            _ => {
-                let reserved = site.rivals(self.subject).filter(|other| other.nominated);
-                amount(&site.used, resource)
-                    + reserved.map(|other| amount(&other.requests, resource)).sum::<Milli>()
-            }
-        };
-        amount(&site.allocatable, resource) - used
-    }
-
     fn shortage(&self, site: &Site, resource: &str) -> Option<Fault> {
-        let (wanted, free) = (self.requests[resource], self.free(site, resource));
-        let (total, gap) = (amount(&site.allocatable, resource), wanted - free);
+        let (wanted, free) = (self.requests[resource], site.free(self.subject.pod, resource));
+        let (total, gap) = (amount(&site.node.allocatable, resource), wanted - free);
         if gap <= 0 {
             return None;
         }
@@ -254,27 +180,6 @@ impl<'a> Filters<'a> {
             found += ", and too small even if it were empty";
         }
         Some(Fault { code, need, found, gap })
-    }
-}
-
-impl<'a> Site<'a> {
-    /// The residents that the scheduler counts against this pod.
-    pub fn rivals(&self, subject: &Subject) -> impl Iterator<Item = &'a Resident> {
-        let priority = subject.pod.spec.priority.unwrap_or(0);
-        let counts = move |other: &&Resident| {
-            !other.nominated || (other.priority >= priority && !other.is(subject.pod))
-        };
-        self.residents.iter().copied().filter(counts)
-    }
-
-    /// Those that hold the most of a resource, for a reader who wants to make room.
-    pub fn largest(&self, resource: &str) -> Option<String> {
-        let mut holders: Vec<_> =
-            self.residents.iter().map(|it| (amount(&it.requests, resource), it)).collect();
-        holders.retain(|(held, _)| *held > 0);
-        holders.sort_by_key(|(held, _)| -held);
-        let named = holders.iter().map(|(held, holder)| format!("{holder} ({})", show(resource, *held)));
-        Some(some_of(named)).filter(|list| !list.is_empty())
     }
 }
 

@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::cause::some_of;
-use super::claims::SELECTED_NODE;
-use super::placement::{Fault, Filters, Judged, Sites, meant};
+use super::fault::Fault;
+use super::placement::{Filters, Judged, meant};
+use super::sites::Sites;
 use super::subject::Subject;
 use super::{Cause, Code, Next};
-use crate::cluster::snapshot::pod::{self, Resident};
+use crate::cluster::claim::Claim;
+use crate::cluster::pod::Pod;
 use crate::text::counted;
 
 /// A scheduler that is up answers in well under this, even with a queue.
@@ -101,12 +103,8 @@ pub fn advice(subject: &Subject, code: Code, node: Option<&str>) -> Next {
         Code::NodeNotFound if subject.pod.node().is_none() => Next::in_place("Add a node"),
         Code::NodeNotFound => Next::restarting("Correct or remove nodeName, and create the pod again"),
         Code::UntoleratedTaint => Next::restarting("If the pod belongs on that node, add a toleration"),
-        Code::NodeSelectorMismatch => {
-            Next::restarting("Correct the nodeSelector; or label a node, which restarts nothing")
-        }
-        Code::NodeAffinityMismatch => {
-            Next::restarting("Correct the node affinity; or label a node, which restarts nothing")
-        }
+        Code::NodeSelectorMismatch => Next::restarting("Correct the nodeSelector").or("label a node"),
+        Code::NodeAffinityMismatch => Next::restarting("Correct the node affinity").or("label a node"),
         Code::SchedulerEnforcedAffinity => Next::restarting(
             "Choose another schedulerName; or give a node the labels that the profile's addedAffinity asks for",
         ),
@@ -115,18 +113,16 @@ pub fn advice(subject: &Subject, code: Code, node: Option<&str>) -> Next {
         }
         Code::TooManyPods => Next::in_place("Add a node, or remove pods that are not needed"),
         Code::InsufficientCpu | Code::InsufficientMemory | Code::InsufficientResource => {
-            Next::restarting("Lower the request; or add a node with room, which restarts nothing")
+            Next::restarting("Lower the request").or("add a node with room")
         }
         Code::TopologySpreadMissingLabel => Next::in_place("Give the nodes that label"),
-        Code::TopologySpreadSkew => Next::restarting(
-            "Relax the constraint; or add room in the emptiest domain, which restarts nothing",
-        ),
+        Code::TopologySpreadSkew => {
+            Next::restarting("Relax the constraint").or("add room in the emptiest domain")
+        }
         Code::PodAffinity => {
             Next::in_place("Start the pod that this one must be near, or correct that pod's labels")
         }
-        Code::PodAntiAffinity => {
-            Next::restarting("Make the rule a preference; or add a node, which restarts nothing")
-        }
+        Code::PodAntiAffinity => Next::restarting("Make the rule a preference").or("add a node"),
         Code::PvNodeAffinityConflict => {
             Next::in_place("Make a node available where the volume is; the volume cannot move to the pod")
         }
@@ -154,11 +150,7 @@ fn gates(subject: &Subject) -> Option<Cause> {
 
 /// The scheduler has chosen a node and is waiting for a volume there, during which it says nothing.
 fn is_binding(subject: &Subject) -> bool {
-    let is_selected = |(_, claim): (_, String)| {
-        subject.volume_name(&claim).is_none()
-            && subject.claim(&claim).is_some_and(|it| pod::annotation(&it.metadata, SELECTED_NODE).is_some())
-    };
-    subject.pod.claims().any(is_selected)
+    subject.claims().any(|claim| claim.volume.is_none() && claim.selected_node.is_some())
 }
 
 fn silence(subject: &Subject) -> Option<Cause> {
@@ -166,22 +158,19 @@ fn silence(subject: &Subject) -> Option<Cause> {
     let answered =
         pod.condition("PodScheduled").is_some_and(|it| it.reason.as_deref() != Some("SchedulingGated"));
     // A failed provisioning clears the chosen node for a moment, and the claim's events show it.
-    let provisioned = |(_, claim): (_, String)| {
-        let events =
-            subject.cluster.events_of(subject.claim(&claim).and_then(|it| it.metadata.uid.as_deref()));
+    let provisioned = |claim: &Claim| {
+        let events = subject.cluster.events_of(claim.uid.as_deref());
         events.iter().any(|it| it.reason == "WaitForFirstConsumer")
             && events.iter().any(|it| it.reason == "ProvisioningFailed")
     };
-    if answered || pod.uid().is_none() || is_binding(subject) || pod.claims().any(provisioned) {
+    if answered || pod.uid().is_none() || is_binding(subject) || subject.claims().any(provisioned) {
         return None;
     }
     let name = pod.spec.scheduler_name.as_deref().unwrap_or("default-scheduler");
     let next = match name {
         "default-scheduler" => Next::in_place("Check that kube-scheduler runs and holds its lease")
             .run(subject.context.command("kube-system", &["get", "lease", "kube-scheduler", "-o", "yaml"])),
-        _ => Next::restarting(
-            "Correct or remove schedulerName; or start that scheduler, which restarts nothing",
-        ),
+        _ => Next::restarting("Correct or remove schedulerName").or("start that scheduler"),
     };
     let summary = format!("No scheduler named \"{name}\" has looked at the pod");
     Some(
@@ -191,14 +180,15 @@ fn silence(subject: &Subject) -> Option<Cause> {
 }
 
 fn preemption(subject: &Subject) -> Option<Cause> {
-    let node = subject.pod.status.nominated_node_name.as_deref().filter(|node| !node.is_empty())?;
+    let node = subject.pod.nominated_node.as_deref()?;
     // Since 1.35 a pod is also nominated while its volumes are bound.
     if is_binding(subject) {
         return None;
     }
-    let priority = subject.pod.spec.priority.unwrap_or(0);
-    let is_victim = |other: &&Resident| other.node == node && other.terminating && other.priority < priority;
-    let victims = some_of(subject.cluster.residents.iter().filter(is_victim));
+    let priority = subject.pod.priority;
+    let is_victim =
+        |other: &&Pod| other.node() == Some(node) && other.is_terminating() && other.priority < priority;
+    let victims = some_of(subject.cluster.placed().filter(is_victim));
     let summary =
         format!("The pod (priority {priority}) is preempting others on {node}, and waits for them to stop");
     let next = Next::in_place(

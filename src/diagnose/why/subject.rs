@@ -1,17 +1,20 @@
 //! One pod under examination, and how far it has come.
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Node, PersistentVolume, PersistentVolumeClaim};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1;
+use k8s_openapi::api::core::v1::ContainerStatus;
 
 use super::Context;
-use crate::cluster::snapshot::pod::{self, Pod};
-use crate::cluster::snapshot::{Event, Lookup, Snapshot, is_ready};
-use crate::cluster::storage::{self, PodVolume, Source, Storage};
-use crate::text::shell_word;
+use crate::cluster::claim::{Claim, PersistentVolume};
+use crate::cluster::event::Event;
+use crate::cluster::header::time;
+use crate::cluster::machine::Node;
+use crate::cluster::pod::{Phase, PodVolume, VolumeSource};
+use crate::cluster::snapshot::{Lookup, Snapshot};
+use crate::cluster::storage::Storage;
+use crate::cluster::whole_pod::WholePod;
 use crate::time::Time;
 
 pub struct Subject<'a> {
-    pub pod: &'a Pod,
+    pub pod: &'a WholePod,
     pub cluster: &'a Snapshot,
     pub context: Context<'a>,
     /// The pod's own, oldest first.
@@ -20,11 +23,11 @@ pub struct Subject<'a> {
 
 /// A volume that the kubelet has to set up, with what is known of its storage.
 pub struct Mounted<'a> {
-    pub volume: PodVolume,
+    pub volume: &'a PodVolume,
     pub persistent: Option<&'a PersistentVolume>,
-    pub storage: Option<Storage>,
+    pub storage: Option<&'a Storage>,
     /// As the kubelet's events name it: the PersistentVolume, or the volume in the pod.
-    pub logged_as: String,
+    pub logged_as: &'a str,
 }
 
 impl Mounted<'_> {
@@ -37,24 +40,27 @@ impl Mounted<'_> {
 }
 
 impl Context<'_> {
-    pub fn since(&self, time: Option<&v1::Time>) -> Option<f64> {
-        pod::time(time).map(|time| self.now.since(time))
+    pub fn since(&self, time: Option<Time>) -> Option<f64> {
+        time.map(|time| self.now.since(time))
     }
 
-    /// A kubectl command, with each word quoted for a shell. An empty namespace is left out.
+    /// A kubectl command, for which an empty namespace is left out.
     pub fn command(&self, namespace: &str, words: &[&str]) -> String {
-        let scope = ["-n", namespace].into_iter().filter(|_| !namespace.is_empty());
-        self.aim.kubectl(&words.iter().copied().chain(scope).map(shell_word).collect::<Vec<_>>().join(" "))
+        if namespace.is_empty() {
+            self.aim.kubectl(words)
+        } else {
+            self.aim.kubectl(&[words, &["-n", namespace]].concat())
+        }
     }
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(pod: &'a Pod, context: Context<'a>) -> Self {
+    pub fn new(pod: &'a WholePod, context: Context<'a>) -> Self {
         Self { pod, cluster: context.cluster, context, events: context.cluster.events_of(pod.uid()) }
     }
 
     pub fn age(&self) -> Option<f64> {
-        self.context.since(self.pod.metadata.creation_timestamp.as_ref())
+        self.context.since(self.pod.header.created)
     }
 
     pub fn ago(&self, time: Time) -> Option<f64> {
@@ -63,7 +69,7 @@ impl<'a> Subject<'a> {
 
     /// When a condition took its present value.
     pub fn changed(&self, condition: &str) -> Option<Time> {
-        pod::time(self.pod.condition(condition)?.last_transition_time.as_ref())
+        time(self.pod.condition(condition)?.last_transition_time.as_ref())
     }
 
     /// How long the node has had the pod without getting it past its volumes and sandbox.
@@ -90,7 +96,7 @@ impl<'a> Subject<'a> {
     pub fn has_live_kubelet(&self) -> bool {
         let named = self.pod.node().map(|name| self.cluster.nodes.named(name));
         named.is_some_and(|node| match node {
-            Lookup::Found(node) => is_ready(node),
+            Lookup::Found(node) => node.is_ready(),
             Lookup::Missing => false,
             Lookup::Unknown => self.pod.status.start_time.is_some(),
         })
@@ -113,7 +119,7 @@ impl<'a> Subject<'a> {
         self.pod.is("PodReadyToStartContainers")
             || self.pod.statuses().any(is_past)
             || self.said(&told).any(|event| self.is_current(event))
-            || (self.pod.is_in_phase("Running") && self.pod.condition("PodReadyToStartContainers").is_none())
+            || (self.pod.phase == Phase::Running && self.pod.condition("PodReadyToStartContainers").is_none())
     }
 
     /// The kubelet turns to the sandbox only once every volume is mounted and chowned.
@@ -121,30 +127,37 @@ impl<'a> Subject<'a> {
         self.has_sandbox() || self.said(&["FailedCreatePodSandBox"]).any(|event| self.is_current(event))
     }
 
-    pub fn claim(&self, name: &str) -> Option<&'a PersistentVolumeClaim> {
+    pub fn claim(&self, name: &str) -> Option<&'a Claim> {
         self.cluster.claims.get(self.pod.namespace(), name).found()
     }
 
-    pub fn volume_name(&self, claim: &str) -> Option<&'a str> {
-        self.claim(claim)?.spec.as_ref()?.volume_name.as_deref().filter(|name| !name.is_empty())
+    /// The pod's claims that can be seen.
+    pub fn claims(&self) -> impl Iterator<Item = &'a Claim> {
+        self.pod.claims().filter_map(|name| self.claim(name))
     }
 
-    pub fn volume(&self, claim: &str) -> Option<&'a PersistentVolume> {
-        self.cluster.volumes.named(self.volume_name(claim)?).found()
+    /// Whether its claims can be seen, with the volumes that they have or could get.
+    pub fn is_storage_known(&self) -> bool {
+        let cluster = self.cluster;
+        self.pod.claims().all(|name| match cluster.claims.get(self.pod.namespace(), name) {
+            Lookup::Found(Claim { volume: Some(volume), .. }) => !cluster.volumes.named(volume).is_unknown(),
+            Lookup::Found(_) => cluster.volumes.is_listed("") && cluster.classes.is_listed(""),
+            absent => absent.is_missing(),
+        })
     }
 
     pub fn mounted(&self) -> Vec<Mounted<'a>> {
-        let with_storage = |volume: PodVolume| {
-            let persistent = volume.claim().and_then(|claim| self.volume(claim));
+        let with_storage = |volume: &'a PodVolume| {
+            let claim = volume.claim().and_then(|name| self.claim(name));
+            let persistent = claim.and_then(|claim| self.cluster.volume_of(claim));
             let storage = match &volume.source {
-                Source::Inline(storage) => Some(storage.clone()),
-                _ => persistent.and_then(|it| it.spec.as_ref()).map(Storage::of),
+                VolumeSource::Inline(storage) => Some(&**storage),
+                _ => persistent.map(|persistent| &persistent.storage),
             };
-            let logged_as =
-                volume.claim().and_then(|claim| self.volume_name(claim)).unwrap_or(&volume.name).into();
+            let logged_as = claim.and_then(|claim| claim.volume.as_ref()).unwrap_or(&volume.name);
             Mounted { volume, persistent, storage, logged_as }
         };
-        storage::pod_volumes(self.pod.name(), &self.pod.spec).into_iter().map(with_storage).collect()
+        self.pod.mounted().map(with_storage).collect()
     }
 }
 

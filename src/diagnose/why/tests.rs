@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use self::world::{World, at, merged};
 use super::{Code, Diagnosis, diagnose};
+use crate::cluster::controller::{Controller, Kind};
 use crate::cluster::snapshot::LogKey;
-use crate::cluster::snapshot::controller::{Controller, Kind};
 use crate::cluster::snapshot::target::Target;
 use crate::report::NodeReport;
 
@@ -77,7 +77,8 @@ impl Case {
     fn diagnosis(&self) -> Diagnosis {
         let mut cluster = self.world.snapshot();
         for (container, previous) in [("main", false), ("main", true), ("setup", true)] {
-            let key = LogKey { pod: "app".into(), container: container.into(), previous };
+            let key =
+                LogKey { namespace: "shop".into(), pod: "app".into(), container: container.into(), previous };
             cluster.logs.insert(key, self.log.clone());
         }
         let target = match &self.workload {
@@ -86,7 +87,7 @@ impl Case {
                 let metadata =
                     json!({"name": "db", "namespace": "shop", "uid": "db", "creationTimestamp": at(0)});
                 let base = json!({"metadata": metadata, "spec": {"template": {"spec": self.pod()["spec"]}}});
-                let controller = Controller { kind: Kind::StatefulSet, ..world::typed(&merged(base, patch)) };
+                let controller = Controller::new(Kind::StatefulSet, world::typed(&merged(base, patch)));
                 Target { creators: vec![controller.clone()], controller, pods: Vec::new() }
             }
         };

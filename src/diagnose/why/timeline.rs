@@ -3,18 +3,18 @@
 use serde::Serialize;
 
 use super::subject::Subject;
-use crate::cluster::snapshot::pod;
+use crate::cluster::header::time;
 
 #[derive(Debug, Serialize)]
 pub struct Startup {
     pub pod: String,
     pub total_seconds: f64,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Stretch>,
     pub notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Step {
+pub struct Stretch {
     pub name: &'static str,
     /// From the pod's creation.
     pub start_seconds: f64,
@@ -23,10 +23,10 @@ pub struct Step {
 
 pub fn of(subject: &Subject) -> Option<Startup> {
     let pod = subject.pod;
-    let created = pod::time(pod.metadata.creation_timestamp.as_ref())?;
+    let created = pod.header.created?;
     let statuses = pod.status.container_statuses.iter().flatten();
     let started =
-        statuses.filter_map(|it| pod::time(it.state.as_ref()?.running.as_ref()?.started_at.as_ref())).max();
+        statuses.filter_map(|it| time(it.state.as_ref()?.running.as_ref()?.started_at.as_ref())).max();
     let restarted = pod.status.container_statuses.iter().flatten().any(|status| status.restart_count > 0);
     let has_init = pod.spec.init_containers.as_ref().is_some_and(|inits| !inits.is_empty());
     let initialized = subject.changed("Initialized").filter(|_| has_init);
@@ -59,7 +59,7 @@ pub fn of(subject: &Subject) -> Option<Startup> {
     let (mut steps, mut reached) = (Vec::new(), created);
     for (name, end) in ends {
         let Some(end) = end.map(|end| end.max(reached)) else { continue };
-        steps.push(Step { name, start_seconds: reached - created, seconds: end - reached });
+        steps.push(Stretch { name, start_seconds: reached - created, seconds: end - reached });
         reached = end;
     }
     let mut notes: Vec<_> = chowns.iter().map(|event| event.message.clone()).collect();

@@ -7,8 +7,8 @@ use k8s_openapi::api::core::v1::PodCondition;
 
 use super::scheduling::advice;
 use super::subject::Subject;
-use super::{Cause, Code, Layer, Next, Source};
-use crate::cluster::snapshot::pod::Pod;
+use super::{Cause, Code, Grounds, Layer, Next};
+use crate::cluster::whole_pod::WholePod;
 
 /// A part of each known reason, and the codes that it can mean.
 const REASONS: &[(&str, &[Code])] = &[
@@ -64,7 +64,7 @@ impl Reason<'_> {
     }
 }
 
-pub fn message(pod: &Pod) -> Option<&str> {
+pub fn message(pod: &WholePod) -> Option<&str> {
     let refusal = |condition: &&PodCondition| {
         condition.status == "False" && condition.reason.as_deref() != Some("SchedulingGated")
     };
@@ -94,15 +94,14 @@ pub fn reconcile(subject: &Subject, causes: &mut Vec<Cause>) {
     for cause in
         causes.iter_mut().filter(|cause| reasons.iter().any(|reason| reason.codes.contains(&cause.code)))
     {
-        cause.source = Source::Reported;
+        cause.source = Grounds::Reported;
     }
     let got_further = reasons.iter().any(|reason| !reason.is_early());
     let unanimous = reasons.windows(2).all(|pair| pair[0].codes == pair[1].codes);
     let has = |causes: &[Cause], layer| causes.iter().any(|cause| cause.layer == layer);
     let claimed = has(causes, Layer::Claims);
     let cluster = subject.cluster;
-    let unread = |kinds: &[&str]| cluster.unchecked.iter().any(|it| kinds.contains(&it.what.as_str()));
-    let storage_unread = unread(&["persistentvolumeclaims", "persistentvolumes", "storageclasses"]);
+    let (storage_unread, nodes_unread) = (!subject.is_storage_known(), !cluster.nodes.is_listed(""));
     let preempting = causes.iter().any(|cause| cause.code == Code::PreemptionPending);
 
     for reason in &reasons {
@@ -112,12 +111,9 @@ pub fn reconcile(subject: &Subject, causes: &mut Vec<Cause>) {
             Code::Unschedulable => true,
             Code::SchedulerEnforcedAffinity => relevant,
             Code::PvcUnbound | Code::PvcNotFound | Code::NoMatchingPv => storage_unread && !claimed,
-            Code::PvNodeAffinityConflict => relevant && (storage_unread || unread(&["nodes"])),
-            _ if reason.is_early() => relevant && unread(&["nodes"]),
-            _ => {
-                !preempting
-                    && unread(&["nodes", "pods of other namespaces", "namespaces", "persistentvolumeclaims"])
-            }
+            Code::PvNodeAffinityConflict => relevant && (storage_unread || nodes_unread),
+            _ if reason.is_early() => relevant && nodes_unread,
+            _ => !preempting && (nodes_unread || storage_unread || !cluster.has_all_pods),
         };
         if !stands_in {
             continue;

@@ -73,7 +73,7 @@ pub fn recognise(message: &Message) -> Found {
     }
     for (start, step) in &OPERATIONS {
         if let Some(rest) = text.strip_prefix(start) {
-            return Ok(Subject::parse(rest).ok_or(Cut)?.line(message, step.clone()));
+            return Ok(Topic::parse(rest).ok_or(Cut)?.line(message, step.clone()));
         }
     }
     if let Some((_, step)) = MARKERS.iter().find(|(start, _)| text.starts_with(start)) {
@@ -95,7 +95,7 @@ pub fn recognise(message: &Message) -> Found {
         return failure(message, rest);
     }
     if let Some(rest) = text.strip_prefix("operationExecutor.UnmountVolume started") {
-        let Subject { uid, unique_name, trivial, .. } = Subject::parse(rest).ok_or(Cut)?;
+        let Topic { uid, unique_name, trivial, .. } = Topic::parse(rest).ok_or(Cut)?;
         return Ok(
             (!trivial).then(|| Line::UnmountStarted { pod: uid.into(), unique_name: unique_name.into() })
         );
@@ -126,7 +126,7 @@ pub fn holds_raw_file_name(message: &Message, line: &Line) -> bool {
 }
 
 /// ` for volume "<name>" (UniqueName: "<unique>") pod "<name>" (UID: "<uid>")<rest>`
-struct Subject<'a> {
+struct Topic<'a> {
     /// On unmount lines this may be a unique name.
     volume: &'a str,
     unique_name: &'a str,
@@ -136,7 +136,7 @@ struct Subject<'a> {
     rest: &'a str,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Topic<'a> {
     fn parse(text: &'a str) -> Option<Self> {
         let (volume, rest) = quoted::escaped(text.strip_prefix(" for volume ")?)?;
         let (unique_name, rest) = quoted::escaped(rest.strip_prefix(" (UniqueName: ")?)?;
@@ -172,7 +172,7 @@ fn failure(message: &Message, text: &str) -> Found {
     let error = quoted::unquote(error).map_or(error.into(), |(error, _)| error);
     let Some(error) = error.strip_prefix("MountVolume.") else { return Ok(None) };
     let (what, rest) = error.split_at(error.find(" for volume \"").ok_or(Cut)?);
-    let subject = Subject::parse(rest).ok_or(Cut)?;
+    let subject = Topic::parse(rest).ok_or(Cut)?;
     let cause = subject.rest.trim_start_matches([')', ' ', ':']);
     let aborted = aborted_chown(cause, subject.uid).filter(|_| what == "SetUp failed");
     let chown_aborted = aborted.is_some();

@@ -7,12 +7,13 @@ use super::Position;
 use super::ceiling::Lease;
 use super::depth::{Depth, Manner};
 use super::judge::{Judge, Passage, Stance};
-use super::marks::{Counts, Mark, Marks, Sign};
+use super::marks::{Counts, Mark, Marks};
 use crate::volume::ColdReads;
-use crate::volume::crew::{Report, Throttle};
 use crate::volume::frontier::Frontier;
 use crate::volume::inodes::Bytes;
+use crate::volume::pace::{TaskReport, Throttle};
 use crate::volume::queue::Place;
+use crate::volume::sign::Sign;
 
 /// The distance, in reads from the disk. It doubles whenever the walker uses it all up while we wait.
 /// The longest lasts a walker through the tenth of a second for which a CPU limit can hold us.
@@ -175,7 +176,7 @@ impl Throttle for Pilot {
         }
     }
 
-    fn record(&mut self, report: Report, frontier: &mut Frontier) {
+    fn record(&mut self, report: TaskReport, frontier: &mut Frontier) {
         let stance = self.stance();
         self.cached_run = self.cached_run.saturating_add(1);
         if let Some(seconds) = report.cold {

@@ -8,9 +8,9 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::*;
-use crate::volume::crew::{Report, Throttle};
 use crate::volume::frontier::Frontier;
 use crate::volume::inodes::Bytes;
+use crate::volume::pace::{TaskReport, Throttle};
 use crate::volume::queue::Place;
 use crate::volume::task::{Tally, Worker};
 use crate::volume::waits::Evidence;
@@ -129,7 +129,7 @@ fn once_its_memory_is_spent_it_reads_nothing_more_in_front() {
         let now = Instant::now();
         let mut pilot = Pilot::new(Manner::Eager, Ceiling::new(8, cache_bytes).lease(), now);
         pilot.adjust(0, Bytes { directories: 0, others: 5000 }, now);
-        let report = Report { effort: None, cold: Some(0.001), place: Place::Top };
+        let report = TaskReport { effort: None, cold: Some(0.001), place: Place::Top };
         pilot.record(report, &mut Frontier::new(Purpose::ReadAhead));
         pilot.threads()
     };

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::{Entry, matches};
+use super::{JournalEntry, matches};
 use crate::agent::follow::export;
 use crate::agent::follow::feed::Feed;
 use crate::text::{clipped, printable};
@@ -56,8 +56,8 @@ impl Reader {
     }
 
     /// The next entry, unless journalctl has ended.
-    pub fn next(&mut self) -> Option<Entry> {
-        let mut entry = Entry::default();
+    pub fn next(&mut self) -> Option<JournalEntry> {
+        let mut entry = JournalEntry::default();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let whole = export::read_entry(&mut self.output, &mut self.field, |name, value| match name {
             b"MESSAGE" => entry.message = value.into(),

@@ -1,6 +1,7 @@
 use super::*;
 use crate::cluster::node::Binding;
-use crate::cluster::storage::{PodVolume, Source, Storage};
+use crate::cluster::pod::{PodVolume, VolumeSource};
+use crate::cluster::storage::Storage;
 use crate::cluster::workload::Workload;
 
 fn uid() -> PodUid {
@@ -13,8 +14,12 @@ fn workload(kind: &str) -> Workload {
 
 /// A ReplicaSet's pod with two claims.
 fn question() -> Question {
-    let volume =
-        |name: &str| PodVolume { name: name.into(), source: Source::Claim(name.into()), read_only: false };
+    let volume = |name: &str| PodVolume {
+        name: name.into(),
+        source: VolumeSource::Claim(name.into()),
+        read_only: false,
+        is_used: true,
+    };
     let volumes = vec![volume("data"), volume("wal")];
     Question { namespace: "shop".into(), owner: workload("ReplicaSet"), volumes }
 }

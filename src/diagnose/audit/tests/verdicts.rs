@@ -152,13 +152,13 @@ fn different_groups_on_one_tree_are_one_clash_even_through_two_claims() {
 
 #[test]
 fn an_unreadable_driver_is_said_to_be_unchecked_unless_an_agent_knows() {
-    let mut inventory =
+    let mut snapshot =
         live(&[&storage("data", "ReadWriteMany"), &[workload("Deployment", "web", always(1000))]]);
-    inventory.stores.has_all_drivers = false;
-    let blind = audit_of(&inventory, &[]);
+    snapshot.drivers = Default::default();
+    let blind = audit_of(&snapshot, &[]);
     assert!(blind.findings.is_empty() && blind.skipped[0].contains("fsGroupPolicy"));
     assert_eq!(
-        lines(&audit_of(&inventory, &[seen("data", 9.0, "chown")])),
+        lines(&audit_of(&snapshot, &[seen("data", 9.0, "chown")])),
         ["chown-every-start Deployment/web"]
     );
 }
@@ -167,11 +167,14 @@ fn an_unreadable_driver_is_said_to_be_unchecked_unless_an_agent_knows() {
 fn a_manifest_is_judged_by_its_class_or_else_as_a_disk() {
     let class = |provisioner: &str| json!({ "kind": "StorageClass", "metadata": { "name": "c" }, "provisioner": provisioner });
     let claim = |access: &str| database(3, json!({ "storageClassName": "c", "accessModes": [access] }));
-    let count = |objects: &[Value]| preflight(Inventory::default(), objects).findings.len();
+    let count = |objects: &[Value]| preflight(Snapshot::default(), objects).findings.len();
     assert_eq!(count(&[claim("ReadWriteOnce")]), 1);
     assert_eq!(count(&[claim("ReadWriteOnce"), class("d.example")]), 1);
     assert_eq!(count(&[claim("ReadWriteOnce"), class("d.example"), driver("None")]), 0);
     assert_eq!(count(&[claim("ReadWriteOnce"), class("rancher.io/local-path")]), 0);
+    let of_k3s =
+        with(class("rancher.io/local-path"), "metadata.annotations", json!({ "defaultVolumeType": "local" }));
+    assert_eq!(count(&[claim("ReadWriteOnce"), of_k3s]), 1);
     assert_eq!(count(&[claim("ReadWriteMany"), class("d.example"), driver("File")]), 1);
     assert_eq!(count(&[database(1, json!({ "volumeMode": "Block" }))]), 0);
     let sibling = object(

@@ -1,14 +1,16 @@
 //! The nodes that a pod's volumes can be used from.
 
-use k8s_openapi::api::core::v1::{Node, PersistentVolume, TopologySelectorTerm};
+use k8s_openapi::api::core::v1::TopologySelectorTerm;
 use k8s_openapi::api::storage::v1::StorageClass;
 
-use super::binding::{self, Request};
-use crate::cluster::snapshot::pod;
+use super::binding;
+use crate::cluster::claim::{Claim, PersistentVolume};
+use crate::cluster::header;
+use crate::cluster::machine::Node;
+use crate::diagnose::selectors::{Requirement, Terms, instead};
 use crate::diagnose::why::Code;
 use crate::diagnose::why::cause::some_of;
-use crate::diagnose::why::placement::Fault;
-use crate::diagnose::why::selectors::{Requirement, Terms, instead, label};
+use crate::diagnose::why::fault::Fault;
 use crate::diagnose::why::subject::Subject;
 
 /// A volume with one of these labels is tied to it, as volumes were before they had node affinity.
@@ -20,15 +22,14 @@ const ZONE_LABELS: [(&str, &str); 4] = [
 ];
 
 pub struct Reach<'a> {
-    bound: Vec<(String, &'a PersistentVolume)>,
+    bound: Vec<(&'a str, &'a PersistentVolume)>,
     /// Smallest first, which is the order in which the scheduler hands out volumes.
     waiting: Vec<Waiting<'a>>,
 }
 
 /// A claim that gets its volume once the scheduler has chosen a node.
 struct Waiting<'a> {
-    name: String,
-    size: i128,
+    claim: &'a Claim,
     class: &'a StorageClass,
     fitting: Vec<&'a PersistentVolume>,
 }
@@ -36,24 +37,24 @@ struct Waiting<'a> {
 impl<'a> Reach<'a> {
     pub fn of(subject: &Subject<'a>) -> Self {
         let (mut bound, mut waiting) = (Vec::new(), Vec::<Waiting>::new());
-        for (_, name) in subject.pod.claims() {
-            if subject.volume_name(&name).is_some() {
-                bound.extend(subject.volume(&name).map(|volume| (name, volume)));
-            } else if let Some(claim) = subject.claim(&name).filter(|_| subject.cluster.volumes.is_listed(""))
+        let cluster = subject.cluster;
+        for claim in subject.claims() {
+            if claim.volume.is_some() {
+                bound.extend(cluster.volume_of(claim).map(|volume| (claim.name.as_str(), volume)));
+            } else if let Some(class) = cluster.classes.named(cluster.class_of(claim)).found()
+                && binding::waits_for_pod(class)
+                && cluster.volumes.is_listed("")
+                && waiting.iter().all(|other| other.claim.name != claim.name)
             {
-                let request = Request::of(claim, subject.cluster);
-                let class = subject.cluster.classes.named(request.class).found();
-                let mut fitting: Vec<_> = request.fitting(subject.cluster).collect();
-                fitting.sort_by_cached_key(|volume| binding::capacity(volume));
+                let mut fitting: Vec<_> = binding::fitting(claim, cluster).collect();
+                fitting.sort_by_key(|volume| volume.capacity);
                 // With no volume anywhere, the fault is the claim's and not a node's.
-                let has_source = |class: &&StorageClass| binding::provisions(class) || !fitting.is_empty();
-                let class = class.filter(|class| binding::waits_for_pod(class)).filter(has_source);
-                if waiting.iter().all(|other| other.name != name) {
-                    waiting.extend(class.map(|class| Waiting { name, size: request.size, class, fitting }));
+                if binding::provisions(class) || !fitting.is_empty() {
+                    waiting.push(Waiting { claim, class, fitting });
                 }
             }
         }
-        waiting.sort_by_key(|claim| claim.size);
+        waiting.sort_by_key(|waiting| waiting.claim.size);
         Self { bound, waiting }
     }
 
@@ -61,10 +62,8 @@ impl<'a> Reach<'a> {
         let mut faults = Vec::new();
         for (claim, volume) in &self.bound {
             if let Some((wanted, found)) = conflict(volume, node) {
-                let need = format!(
-                    "Claim \"{claim}\" is bound to volume {}, which needs {wanted}",
-                    pod::name(&volume.metadata)
-                );
+                let need =
+                    format!("Claim \"{claim}\" is bound to volume {}, which needs {wanted}", volume.name);
                 faults.push(Fault::new(Code::PvNodeAffinityConflict, need, format!("has {found}")));
             }
         }
@@ -88,11 +87,11 @@ impl<'a> Reach<'a> {
 
 impl Waiting<'_> {
     fn unprovisioned(&self, node: &Node) -> Option<Fault> {
-        let (name, class) = (&self.name, pod::name(&self.class.metadata));
+        let (name, class) = (&self.claim.name, header::name(&self.class.metadata));
         if !binding::provisions(self.class) {
             let places = self.fitting.iter().map(|volume| match affinity(volume) {
-                Some(terms) => format!("{} at {terms}", pod::name(&volume.metadata)),
-                None => pod::name(&volume.metadata).into(),
+                Some(terms) => format!("{} at {terms}", volume.name),
+                None => volume.name.clone(),
             });
             let need = format!(
                 "Claim \"{name}\" needs a free volume of class \"{class}\"; there is {}",
@@ -114,7 +113,7 @@ fn requirements(term: &TopologySelectorTerm) -> Vec<Requirement<'_>> {
 }
 
 fn affinity(volume: &PersistentVolume) -> Option<Terms<'_>> {
-    volume.spec.as_ref()?.node_affinity.as_ref()?.required.as_ref().map(Terms::of)
+    volume.affinity.as_ref().map(Terms::of)
 }
 
 /// What the volume needs and what the node has instead.
@@ -123,10 +122,10 @@ fn conflict(volume: &PersistentVolume, node: &Node) -> Option<(String, String)> 
         return Some((terms.to_string(), instead(&terms.unmet(node), node)));
     }
     // A node with no zone at all is taken to be in a cluster of one zone.
-    ZONE_LABELS.iter().find_map(|(key, _)| label(node, key))?;
+    ZONE_LABELS.iter().find_map(|(key, _)| node.label(key))?;
     ZONE_LABELS.iter().find_map(|(key, successor)| {
-        let zones = pod::labels(&volume.metadata).get(*key)?;
-        let own = label(node, key).or(label(node, successor));
+        let zones = volume.labels.get(*key)?;
+        let own = node.label(key).or(node.label(successor));
         let found = own.map_or(format!("no label {key}"), |own| format!("{key}={own}"));
         (!zones.split("__").any(|zone| Some(zone) == own)).then(|| (format!("{key}={zones}"), found))
     })

@@ -192,10 +192,24 @@
   expect: [chown-in-progress waiting reported]
   says: [processed 9000 files]
 
+- name: an agent's event is tied to its claim by reference, whatever its words
+  spec: *grouped
+  container: *mounts
+  world:
+    <<: *attached
+    events: [&begun [@20, ChownInProgress, 'on claim "da..."', &uid 11111111-2222-3333-4444-555555555555, data]]
+  expect: [chown-in-progress waiting reported]
+
 - name: an agent's event counts until the chown completes
   spec: *grouped
   container: *mounts
-  world: {<<: *attached, events: [[@20, ChownInProgress, 'on claim "data"'], [@599, ChownCompleted, 'on claim "data"']]}
+  world: {<<: *attached, events: [*begun, [@599, ChownCompleted, done, *uid, data]]}
+  expect: [starting broken worked-out]
+
+- name: or is refused
+  spec: *grouped
+  container: *mounts
+  world: {<<: *attached, events: [*begun, [@599, ChownRefused, root squash, *uid, data]]}
   expect: [starting broken worked-out]
 
 - name: an agent gives progress, even of a deleted pod's chown that this one queues behind

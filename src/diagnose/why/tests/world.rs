@@ -3,14 +3,16 @@
 use std::sync::LazyLock;
 
 use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::cluster::snapshot::pod::Resident;
-use crate::cluster::snapshot::requests::amounts;
-use crate::cluster::snapshot::{Config, Event, Objects, Snapshot, Unchecked};
+use crate::cluster::event::Event;
+use crate::cluster::requests::amounts;
+use crate::cluster::slim;
+use crate::cluster::snapshot::{Config, Objects, Snapshot, Unchecked};
 use crate::diagnose::why::Context;
 use crate::time::Time;
 
@@ -36,7 +38,7 @@ pub struct World {
     runtimeclasses: Named,
     /// What each pod's container `main` uses.
     usage: Named,
-    /// Each as `[time, reason, message]`, then the UID if it is not the pod's.
+    /// Each as `[time, reason, message]`, then the UID if it is not the pod's, then the volume that an agent means.
     events: Vec<Vec<String>>,
     /// As a user who may read only the namespace sees it.
     confined: bool,
@@ -98,8 +100,17 @@ impl World {
         objects
     }
 
-    fn kind<T: DeserializeOwned>(&self, namespace: &str, named: &Named, base: Value) -> Objects<T> {
-        self.objects(namespace, named, |name, patch| typed(&object(name, &base, patch)))
+    fn kind<K: DeserializeOwned, T: From<K>>(
+        &self,
+        namespace: &str,
+        named: &Named,
+        base: Value,
+    ) -> Objects<T> {
+        self.objects(namespace, named, |name, patch| typed::<K>(&object(name, &base, patch)).into())
+    }
+
+    fn whole<K: DeserializeOwned>(&self, namespace: &str, named: &Named, base: Value) -> Objects<K> {
+        self.kind::<K, K>(namespace, named, base)
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -111,11 +122,11 @@ impl World {
                 "conditions": [{"type": "Ready", "status": "True"}],
                 "images": [{"names": ["docker.io/shop/web:1"]}],
             }});
-            typed(&object(name, &base, patch))
+            typed::<v1::Node>(&object(name, &base, patch)).into()
         };
         let resident = json!({"spec": {"nodeName": "n1"}});
         let residents =
-            self.pods.iter().filter_map(|(name, patch)| Resident::of(typed(&object(name, &resident, patch))));
+            self.pods.iter().map(|(name, patch)| typed::<slim::Pod>(&object(name, &resident, patch)).into());
         let config = |_: &str, entries: &Value| {
             let entries = typed::<Named>(entries)
                 .into_iter()
@@ -128,6 +139,7 @@ impl World {
             Event {
                 uid,
                 container: Some("main".into()),
+                volume: fields.get(4).cloned(),
                 reason: fields[1].clone(),
                 message: fields[2].clone(),
                 first: time,
@@ -140,40 +152,41 @@ impl World {
         let modes = json!(["ReadWriteOnce"]);
         Snapshot {
             nodes: self.objects("", &nodes, node),
-            residents: residents.collect(),
-            all_residents: !self.confined,
-            namespaces: self.objects("", &self.namespaces, |_, labels| typed(labels)),
-            claims: self.kind(
+            pods: residents.collect(),
+            has_all_pods: !self.confined,
+            namespaces: self
+                .objects("", &self.namespaces, |_, labels| typed(&json!({"metadata": {"labels": labels}}))),
+            claims: self.kind::<v1::PersistentVolumeClaim, _>(
                 "shop",
                 &self.claims,
                 json!({"spec": {"accessModes": modes, "resources": {"requests": {"storage": "5Gi"}}}}),
             ),
-            volumes: self.kind(
+            volumes: self.kind::<v1::PersistentVolume, _>(
                 "",
                 &self.volumes,
                 json!({"spec": {"accessModes": modes, "capacity": {"storage": "5Gi"}}}),
             ),
-            classes: self.kind("", &self.classes, json!({"provisioner": "disk.example.com"})),
-            drivers: self.kind("", &self.drivers, json!({"spec": {}})),
-            csi_nodes: self.kind(
+            classes: self.whole("", &self.classes, json!({"provisioner": "disk.example.com"})),
+            drivers: self.whole("", &self.drivers, json!({"spec": {}})),
+            csi_nodes: self.whole(
                 "",
                 &self.csinodes,
                 json!({"spec": {"drivers": [{"name": "disk.example.com"}]}}),
             ),
-            attachments: self.kind(
+            attachments: self.whole(
                 "",
                 &self.attachments,
                 json!({"spec": {"nodeName": "n1", "source": {"persistentVolumeName": "pv"}}}),
             ),
             config_maps: self.objects("shop", &self.configmaps, config),
             secrets: self.objects("shop", &self.secrets, config),
-            quotas: self.kind("shop", &self.quotas, json!({})),
-            limit_ranges: self.kind("shop", &self.limitranges, json!({})),
-            runtime_classes: self.kind("", &self.runtimeclasses, json!({})),
+            quotas: self.whole("shop", &self.quotas, json!({})),
+            limit_ranges: self.whole("shop", &self.limitranges, json!({})),
+            runtime_classes: self.whole("", &self.runtimeclasses, json!({})),
             usage: self.objects("shop", &self.usage, |_, used| {
                 [("main".into(), amounts(Some(&typed(used))))].into()
             }),
-            events: self.events.iter().map(event).collect(),
+            events: Some(self.events.iter().map(event).collect()),
             unchecked: refused
                 .map(|what| Unchecked { what: what.into(), reason: "no permission".into() })
                 .collect(),

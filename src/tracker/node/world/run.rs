@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use self::disk::Disk;
 use super::{Event, Log, Setting, World};
-use crate::cluster::node::{Binding, Claim, PodFacts, Resolution, Stage, Update};
+use crate::cluster::node::{Binding, BoundClaim, PodFacts, Resolution, Stage, Update};
 use crate::cluster::storage::{GroupRequest, Storage};
 use crate::cluster::workload::Workload;
 use crate::kubelet::log::{Line, Record, Step};
@@ -234,7 +234,7 @@ impl Run {
             block: false,
             shared: self.setting.shared,
         };
-        let claim = Some(Claim { name: "data".into(), uid: "claim".into(), disposable: false });
+        let claim = Some(BoundClaim { name: "data".into(), uid: "claim".into(), disposable: false });
         let bindings = vec![Binding {
             volume: "pv".into(),
             claim,

@@ -1,9 +1,10 @@
 //! Selectors and tolerations, matched as the scheduler matches them.
 
-use k8s_openapi::api::core::v1::{Node, NodeSelector, NodeSelectorRequirement, PodSpec, Taint, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, PodSpec, Taint, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-use crate::cluster::snapshot::{Labels, pod};
+use crate::cluster::header::Labels;
+use crate::cluster::machine::Node;
 
 /// One condition on one label, or on a node's name.
 #[derive(Clone, Copy)]
@@ -34,8 +35,8 @@ impl<'a> Requirement<'a> {
 
     pub fn value_on(self, node: &'a Node) -> Option<&'a str> {
         match self.key {
-            "metadata.name" => node.metadata.name.as_deref(),
-            key => label(node, key),
+            "metadata.name" => Some(&node.name),
+            key => node.label(key),
         }
     }
 
@@ -57,10 +58,6 @@ impl std::fmt::Display for Requirement<'_> {
             (operator, values) => write!(f, "{} {operator} ({})", self.key, values.join(", ")),
         }
     }
-}
-
-pub fn label<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
-    pod::labels(&node.metadata).get(key).map(String::as_str)
 }
 
 pub fn equalities(labels: Option<&Labels>) -> impl Iterator<Item = Requirement<'_>> {
@@ -178,8 +175,7 @@ pub fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
 
 /// The taints that keep this pod off the node.
 pub fn repelling<'a>(spec: &'a PodSpec, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.filter(|taint| taint.effect != "PreferNoSchedule" && !tolerates(spec, taint))
+    node.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule" && !tolerates(spec, taint))
 }
 
 pub fn show_taint(taint: &Taint) -> String {

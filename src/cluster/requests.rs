@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec, ResourceRequirements};
+use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+
+use super::slim;
 
 /// Thousandths of a core, a byte or a device: the finest amount that the API keeps.
 pub type Milli = i128;
@@ -40,6 +42,10 @@ pub fn amounts(quantities: Option<&Quantities>) -> Amounts {
     quantities.into_iter().flatten().filter_map(parsed).collect()
 }
 
+pub(super) fn slim_amounts(quantities: &BTreeMap<String, slim::Quantity>) -> Amounts {
+    quantities.iter().filter_map(|(name, quantity)| Some((name.clone(), parse(&quantity.text)?))).collect()
+}
+
 pub fn amount(amounts: &Amounts, resource: &str) -> Milli {
     amounts.get(resource).copied().unwrap_or(0)
 }
@@ -73,8 +79,19 @@ fn combine(total: &mut Amounts, other: &Amounts, join: fn(Milli, Milli) -> Milli
     }
 }
 
-pub fn is_sidecar(init: &Container) -> bool {
-    init.restart_policy.as_deref() == Some("Always")
+/// When a container runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Init,
+    /// An init container that keeps running.
+    Sidecar,
+    App,
+}
+
+impl Role {
+    pub fn of_init(restart_policy: Option<&str>) -> Self {
+        if restart_policy == Some("Always") { Self::Sidecar } else { Self::Init }
+    }
 }
 
 pub fn requested(resources: Option<&ResourceRequirements>) -> Amounts {
@@ -96,29 +113,24 @@ pub struct Demand<'a> {
 }
 
 impl<'a> Demand<'a> {
-    pub fn requests(spec: &'a PodSpec) -> Self {
-        Self::new(spec, requested(spec.resources.as_ref()), |container| {
-            requested(container.resources.as_ref())
-        })
-    }
-
-    pub fn limits(spec: &'a PodSpec) -> Self {
-        Self::new(spec, limited(spec.resources.as_ref()), |container| limited(container.resources.as_ref()))
-    }
-
-    pub fn new(spec: &'a PodSpec, pod_level: Amounts, of: impl Fn(&Container) -> Amounts) -> Self {
+    /// `parts` has each container's role, name and amounts, in the order that they start.
+    pub fn new(
+        parts: impl Iterator<Item = (Role, &'a str, Amounts)>,
+        pod_level: Amounts,
+        overhead: Amounts,
+    ) -> Self {
         let (mut containers, mut sidecars, mut inits) = (Amounts::new(), Amounts::new(), Vec::new());
-        spec.containers.iter().for_each(|container| add(&mut containers, &of(container)));
-        for init in spec.init_containers.iter().flatten() {
-            let mut own = of(init);
-            if is_sidecar(init) {
-                add(&mut sidecars, &own);
-            } else {
-                add(&mut own, &sidecars);
-                inits.push((init.name.as_str(), own));
+        for (role, name, mut own) in parts {
+            match role {
+                Role::App => add(&mut containers, &own),
+                Role::Sidecar => add(&mut sidecars, &own),
+                Role::Init => {
+                    add(&mut own, &sidecars);
+                    inits.push((name, own));
+                }
             }
         }
-        Self { containers, sidecars, inits, pod_level, overhead: amounts(spec.overhead.as_ref()) }
+        Self { containers, sidecars, inits, pod_level, overhead }
     }
 
     pub fn total(&self) -> Amounts {
@@ -165,8 +177,6 @@ impl<'a> Demand<'a> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -203,16 +213,18 @@ mod tests {
 
     #[test]
     fn an_init_container_counts_only_the_sidecars_before_it() {
-        let container = |name, cpu, policy: Option<&str>| json!({"name": name, "restartPolicy": policy, "resources": {"requests": {"cpu": cpu}}});
-        let mut spec: PodSpec = serde_json::from_value(json!({
-            "initContainers": [container("a", 1, Some("Always")), container("b", 8, None), container("c", 2, Some("Always"))],
-            "containers": [container("d", 3, None)],
-            "overhead": {"cpu": "100m"},
-        }))
-        .unwrap();
-        assert_eq!(Demand::requests(&spec).total()["cpu"], 9100);
-        assert!(Demand::requests(&spec).explain("cpu").unwrap().starts_with("9 while init container \"b\""));
-        spec.resources = serde_json::from_value(json!({"requests": {"cpu": 20}})).unwrap();
-        assert_eq!(Demand::requests(&spec).total()["cpu"], 20_100);
+        let cpu = |cores: Milli| Amounts::from([("cpu".into(), cores * UNIT)]);
+        let parts =
+            [(Role::Sidecar, "a", 1), (Role::Init, "b", 8), (Role::Sidecar, "c", 2), (Role::App, "d", 3)];
+        let demand = |pod_level| {
+            Demand::new(
+                parts.into_iter().map(|(role, name, cores)| (role, name, cpu(cores))),
+                pod_level,
+                cpu(1),
+            )
+        };
+        assert_eq!(demand(Amounts::new()).total(), cpu(10));
+        assert!(demand(Amounts::new()).explain("cpu").unwrap().starts_with("9 while init container \"b\""));
+        assert_eq!(demand(cpu(20)).total(), cpu(21));
     }
 }

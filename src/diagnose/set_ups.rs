@@ -9,7 +9,7 @@ use crate::time::Time;
 use crate::tracker::ledger::{Ledger, Outcome, Replayed, Setup};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct SetUps {
     pub setups: Vec<Row>,
     /// What was wrong with the input.
     pub warnings: Vec<String>,
@@ -52,7 +52,7 @@ pub enum Chown {
     Delegated,
 }
 
-impl Report {
+impl SetUps {
     pub fn new(mut contents: Contents) -> Self {
         let mut setups = Vec::new();
         let several_nodes = contents.records.len() > 1;

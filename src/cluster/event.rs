@@ -9,6 +9,8 @@ pub struct Event {
     /// Of the object that it is about.
     pub uid: String,
     pub container: Option<String>,
+    /// The claim or inline volume that an agent's event is about.
+    pub volume: Option<String>,
     pub reason: String,
     pub message: String,
     pub first: Time,
@@ -26,13 +28,17 @@ impl From<v1::Event> for Event {
         let message = event.message.unwrap_or_default();
         Self {
             uid: event.involved_object.uid.unwrap_or_default(),
-            // The path reads `spec.containers{name}`.
-            container: (event.involved_object.field_path)
-                .and_then(|path| Some(path.split_once('{')?.1.trim_end_matches('}').to_owned())),
+            container: part(event.involved_object.field_path),
+            volume: event.related.and_then(|related| part(related.field_path).or(related.name)),
             reason: event.reason.unwrap_or_default(),
             message: message.trim_start_matches("(combined from similar events): ").trim_end().to_owned(),
             first: first.map(Time::from).unwrap_or_default(),
             last: last.map(Time::from).unwrap_or_default(),
         }
     }
+}
+
+/// The name in a path such as `spec.containers{name}`.
+fn part(field_path: Option<String>) -> Option<String> {
+    Some(field_path?.split_once('{')?.1.trim_end_matches('}').to_owned())
 }
