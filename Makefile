@@ -11,7 +11,7 @@ IN_GUEST := CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(CURDIR)/$(LAB_BIN)/l
 KEPT := PATH="$$PATH" CARGO_HOME="$${CARGO_HOME:-$$HOME/.cargo}" RUSTUP_HOME="$${RUSTUP_HOME:-$$HOME/.rustup}"
 AS_ROOT := $(if $(filter 0,$(shell id -u)),env,sudo --preserve-env=KUBE_BIN,LAB_ACCEL,LAB_CACHE,LAB_KUBELET env $(KEPT))
 
-.PHONY: help build release lab test test-versions test-guest test-install demo image bench accuracy soak lint manifests
+.PHONY: help build release lab test test-versions test-guest test-install demo image bench accuracy soak placements lint manifests
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -58,6 +58,9 @@ accuracy: release lab ## Compare durations and forecasts with the kubelet's own 
 
 soak: release lab ## Judge the agent over 500 seeded starts. SOAK=--help lists the flags
 	$(AS_ROOT) $(RELEASE) $(LAB_BIN)/soak $(SOAK)
+
+placements: release ## Compare `why` with the real scheduler on 2,000 generated pods. SEED=2 picks others
+	$(AS_ROOT) $(RELEASE) PLACEMENTS=2000 SEED=$(or $(SEED),1) cargo test --locked $(LAB) --test why scheduler -- --nocapture
 
 lint: ## Check the Rust, Python, shell, chart and workflows, and that the manifests are not stale
 	cargo fmt --check

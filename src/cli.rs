@@ -5,6 +5,7 @@ mod arguments;
 mod audit;
 mod cluster;
 mod completions;
+mod layout;
 mod logs;
 mod output;
 mod repair;
@@ -31,7 +32,7 @@ Exit status: 0 fine; 1 findings or a partial result; 2 could not run.";
 
 /// Times, forecasts and helps remove the kubelet's fsGroup chown.
 #[derive(Parser)]
-#[command(name = "chownwatch", version, after_help = EXAMPLES, max_term_width = 110)]
+#[command(name = "chownwatch", version, after_help = EXAMPLES, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -69,7 +70,8 @@ pub fn main() -> ExitCode {
     {
         command = command.bin_name("kubectl chownwatch");
     }
-    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    let words = arguments::command_first(&command, std::env::args_os().collect());
+    let cli = Cli::from_arg_matches(&command.get_matches_from(words)).unwrap_or_else(|error| error.exit());
     let result = match cli.command {
         Command::Why(args) => why::run(args),
         Command::Top(args) => top::run(args),

@@ -36,11 +36,7 @@ pub enum ConnectError {
     Client(#[from] Box<kube::Error>),
 }
 
-/// A client for the cluster that [`configure`] finds. It sends no request.
-pub async fn connect(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<kube::Client, ConnectError> {
-    client(configure(kubeconfig, context).await?)
-}
-
+/// It sends no request.
 pub fn client(config: kube::Config) -> Result<kube::Client, ConnectError> {
     Ok(config.try_into().map_err(Box::new)?)
 }

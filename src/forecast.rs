@@ -30,6 +30,17 @@ pub enum Basis {
 }
 
 impl Basis {
+    /// It follows a forecast in a sentence.
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Observed => "at the rate of the last chown",
+            Self::Trail => "at the rate that the files' change times show of an earlier chown",
+            Self::StorageClass => "at this node's rate for the storage class",
+            Self::Modelled => "estimated from the tree's shape and the storage's latency",
+            Self::Assumed | Self::Unknown => "at a rate that is assumed, not measured",
+        }
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Observed => "observed",

@@ -56,6 +56,29 @@ pub fn clipped(text: &str, bytes: usize) -> &str {
     &text[..end.unwrap_or(0)]
 }
 
+/// `text` in about `bytes`, with its middle left out if it is longer. An error's cause comes last, so most of what is
+/// kept is the end.
+pub fn abridged(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let end = &text[text.ceil_char_boundary(text.len() - bytes * 2 / 3)..];
+    format!("{} ... {end}", clipped(text, bytes / 3)).into()
+}
+
+/// The candidates that may have been meant by `name`, the likeliest first.
+pub fn near<'a, T>(name: &str, candidates: impl IntoIterator<Item = (&'a str, T)>) -> Vec<T> {
+    let distance = |other: &str| {
+        let edits = strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
+        let is_part = name.len().min(other.len()) >= 3 && (other.contains(name) || name.starts_with(other));
+        (edits <= name.len().div_ceil(4) || is_part).then_some(edits)
+    };
+    let mut near: Vec<_> =
+        candidates.into_iter().filter_map(|(other, it)| Some((distance(other)?, it))).collect();
+    near.sort_by_key(|(edits, _)| *edits);
+    near.into_iter().map(|(_, it)| it).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,6 +88,22 @@ mod tests {
         let seconds = [0.0, 0.85, 0.9999, 8.84, 9.97, 59.7, 185.0, 3599.9, 7800.0, 273_600.0];
         let written = ["0s", "850ms", "1.0s", "8.8s", "10s", "1m", "3m5s", "1h", "2h10m", "3d4h"];
         assert_eq!(seconds.map(duration), written);
+    }
+
+    #[test]
+    fn a_long_error_keeps_both_its_ends() {
+        assert_eq!(
+            abridged(&format!("failed: {}: not a directory", "é".repeat(50)), 27),
+            "failed:  ... : not a directory"
+        );
+    }
+
+    #[test]
+    fn a_slip_or_a_part_of_a_name_is_near_and_another_name_is_not() {
+        let names = ["db", "jenkins-agent", "jenkins", "nginx.conf"].map(|name| (name, name));
+        assert_eq!(near("jenkin", names), ["jenkins", "jenkins-agent"]);
+        assert_eq!(near("ngnix.conf", names), ["nginx.conf"]);
+        assert!(near("web", names).is_empty());
     }
 
     #[test]

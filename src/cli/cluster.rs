@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
+use crate::cluster;
+use crate::cluster::agents::{self, Answers};
 use crate::diagnose::aim::Aim;
+use crate::report::NodeReport;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -19,6 +22,12 @@ pub struct ClusterArgs {
     /// Kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// User to act as
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// Group to act as; repeatable
+    #[arg(long = "as-group", value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
     /// Namespace of the agents [default: chownwatch, else wherever they are found]
     #[arg(long, env = "CHOWNWATCH_AGENT_NAMESPACE", value_name = "NAMESPACE")]
     pub agent_namespace: Option<String>,
@@ -26,11 +35,35 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     pub async fn connect(&self) -> anyhow::Result<kube::Client> {
-        Ok(crate::cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+        let mut config = cluster::configure(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        if self.user.is_some() {
+            config.auth_info.impersonate = self.user.clone();
+            config.auth_info.impersonate_groups = Some(self.groups.clone());
+        }
+        Ok(cluster::client(config)?)
+    }
+
+    /// Whether the user named the cluster, and so would not expect it to be left out.
+    pub fn is_named(&self) -> bool {
+        self.context.is_some()
+            || self.user.is_some()
+            || self.kubeconfig.as_ref().is_some_and(|file| !file.exists())
+    }
+
+    /// What every agent says.
+    pub async fn ask_agents(&self, client: &kube::Client) -> anyhow::Result<Answers<NodeReport>> {
+        let found = agents::find(client, self.agent_namespace.as_deref(), None).await?;
+        anyhow::ensure!(!found.is_empty(), "no agents were found");
+        Ok(agents::ask(client, &found, agents::TIMEOUT).await)
     }
 
     pub fn aim(&self) -> Aim<'_> {
-        Aim { context: self.context.as_deref(), kubeconfig: self.kubeconfig.as_deref() }
+        Aim {
+            context: self.context.as_deref(),
+            kubeconfig: self.kubeconfig.as_deref(),
+            user: self.user.as_deref(),
+            groups: &self.groups,
+        }
     }
 
     /// The namespace to look in, or `None` for all of them.

@@ -8,7 +8,8 @@ use anyhow::{Context, bail};
 use serde::Serialize;
 
 use super::Status;
-use super::output::{self, Output};
+use super::layout;
+use super::output::Output;
 use super::terminal::{self, Example, command, entries, field, shown};
 use crate::forecast::{Basis, Company, Model, Rate};
 use crate::kubelet::ownership::describe;
@@ -198,7 +199,7 @@ impl Scanned {
                 shown(&entry.path),
             ]
         });
-        output::table(out, &["  MODE", ">UID", ">GID", "PATH"], rows)
+        layout::table(out, &["  MODE", ">UID", ">GID", "PATH"], rows)
     }
 
     fn advice(&self, fs_group: u32, drifted: u64) -> String {

@@ -31,6 +31,8 @@ pub enum Kind {
     CronJob,
 }
 
+pub const REVISION: &str = "controller-revision-hash";
+
 /// Each kind with its name, its API version and kubectl's short name.
 const KINDS: [(Kind, &str, &str, &str); 8] = [
     (Kind::Pod, "Pod", "v1", "po"),
@@ -44,6 +46,10 @@ const KINDS: [(Kind, &str, &str, &str); 8] = [
 ];
 
 impl Kind {
+    /// Those that people write and that make pods.
+    pub const WORKLOADS: [Self; 6] =
+        [Self::Deployment, Self::StatefulSet, Self::DaemonSet, Self::Job, Self::CronJob, Self::ReplicaSet];
+
     /// A kind as kubectl takes it: `deploy`, `Deployment`, `deployments.apps`.
     pub fn parse(word: &str) -> Option<Self> {
         let word = word.split('.').next()?.to_lowercase();
@@ -83,6 +89,9 @@ pub struct Controller {
     pub place: Option<Place>,
     /// How many pods it should have now.
     pub wanted: u32,
+    pub ready: u32,
+    /// The `controller-revision-hash` of a StatefulSet's present template.
+    pub revision: Option<String>,
     pub strategy: Strategy,
     pub request: GroupRequest,
     pub is_suspended: bool,
@@ -99,6 +108,12 @@ pub struct Controller {
 pub struct Place {
     pub file: Arc<str>,
     pub line: u64,
+    /// The chart's template that Helm rendered it from.
+    pub source: Option<Arc<str>>,
+}
+
+impl Place {
+    pub const STANDARD_INPUT: &str = "standard input";
 }
 
 /// How a controller starts its pods.
@@ -111,6 +126,8 @@ pub struct Strategy {
     pub update: Update,
     /// A rollout must start a new pod before it may stop an old one.
     pub needs_surge: bool,
+    /// It creates a pod only once those before it are Ready.
+    pub is_ordered: bool,
 }
 
 /// What a change to the pod template sets off.
@@ -164,6 +181,13 @@ impl Controller {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
 
+    /// A StatefulSet's pod's number, if it has or wants a pod of this name.
+    pub fn ordinal_of(&self, pod: &str) -> Option<u32> {
+        let ordinal: u32 = pod.strip_prefix(self.name())?.strip_prefix('-')?.parse().ok()?;
+        (self.kind == Kind::StatefulSet && ordinal.checked_sub(self.strategy.first_ordinal)? < self.wanted)
+            .then_some(ordinal)
+    }
+
     /// The pod that it would create as its `index`th.
     pub fn new_pod(&self, index: u32) -> NewPod {
         let blueprint: Blueprint = serde_json::from_slice(&self.blueprint).expect("it was written from one");
@@ -191,10 +215,21 @@ impl Controller {
             volumes.retain(|other| other.name != name);
             volumes.push(Volume { name, persistent_volume_claim: Some(source), ..Volume::default() });
         }
+        let mut labels = template.labels.unwrap_or_default();
+        // The controller adds a label of its own, by which a rule can tell this pod from those of older templates.
+        let revision_label = match self.kind {
+            Kind::Deployment => Some("pod-template-hash"),
+            Kind::StatefulSet | Kind::DaemonSet => Some(REVISION),
+            Kind::Job | Kind::CronJob => Some("batch.kubernetes.io/controller-uid"),
+            _ => None,
+        };
+        if let Some(key) = revision_label {
+            labels.entry(key.into()).or_insert_with(|| self.revision.clone().unwrap_or("next".into()));
+        }
         let metadata = ObjectMeta {
             name: Some(pod_name),
             namespace: Some(self.namespace().into()),
-            labels: template.labels,
+            labels: Some(labels),
             annotations: template.annotations,
             ..ObjectMeta::default()
         };

@@ -8,6 +8,8 @@ use crate::time::Time;
 pub struct Event {
     /// Of the object that it is about.
     pub uid: String,
+    pub name: String,
+    pub is_warning: bool,
     pub container: Option<String>,
     /// The claim or inline volume that an agent's event is about.
     pub volume: Option<String>,
@@ -28,6 +30,8 @@ impl From<v1::Event> for Event {
         let message = event.message.unwrap_or_default();
         Self {
             uid: event.involved_object.uid.unwrap_or_default(),
+            name: event.involved_object.name.unwrap_or_default(),
+            is_warning: event.type_.as_deref() == Some("Warning"),
             container: part(event.involved_object.field_path),
             volume: event.related.and_then(|related| part(related.field_path).or(related.name)),
             reason: event.reason.unwrap_or_default(),

@@ -22,6 +22,8 @@ pub struct Header {
     pub deleted: Option<Time>,
     pub owner: Option<Box<Owner>>,
     pub manager: Option<Box<Manager>>,
+    /// The codes of the findings that its owners have accepted.
+    pub accepted: Vec<String>,
 }
 
 /// An object's controller.
@@ -50,6 +52,7 @@ impl Header {
             deleted: metadata.deletion_timestamp.as_ref().map(|it| it.time()),
             manager: Manager::of(metadata, owner.as_ref()).map(Box::new),
             owner: owner.map(Box::new),
+            accepted: accepted(&metadata.annotations).collect(),
         }
     }
 
@@ -149,6 +152,14 @@ impl Manager {
             label("app.kubernetes.io/managed-by").map(|name| Self::Other { name })
         }
     }
+}
+
+pub(super) fn accepted(annotations: &BTreeMap<String, String>) -> impl Iterator<Item = String> {
+    annotations
+        .get("chownwatch/accept")
+        .into_iter()
+        .flat_map(|codes| codes.split([',', ' ', '\n']))
+        .filter_map(|code| present(code.into()))
 }
 
 pub fn api_group(api_version: &str) -> &str {

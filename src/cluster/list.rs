@@ -147,12 +147,6 @@ impl Query {
         }
     }
 
-    pub async fn all<T: DeserializeOwned>(self, client: &Client) -> Result<Vec<T>, ReadError> {
-        let mut all = Vec::new();
-        self.each(client, |item| all.push(item)).await?;
-        Ok(all)
-    }
-
     /// One object, or `None` if there is no such object.
     pub async fn get<T: DeserializeOwned>(self, client: &Client) -> Result<Option<T>, ReadError> {
         let accept = match self.form {

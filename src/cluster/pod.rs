@@ -9,6 +9,10 @@ use super::header::{Header, Labels, present};
 use super::requests::{self, Amounts, Demand, Role, slim_amounts};
 use super::slim;
 use super::storage::{GroupRequest, Storage};
+use crate::time::Time;
+
+/// The kubelet forgets a container's crashes once it has run this long. So long, too, an eviction counts.
+pub const RECENT_SECONDS: f64 = 600.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
@@ -17,6 +21,8 @@ pub struct Pod {
     pub phase: Phase,
     pub is_ready: bool,
     pub has_restarted: bool,
+    /// When a container last ended, to be started again.
+    pub last_restart: Option<Time>,
     pub node: Option<String>,
     /// It waits for room on this node, which is kept from pods of no higher priority.
     pub nominated_node: Option<String>,
@@ -68,7 +74,7 @@ pub enum VolumeSource {
 impl From<slim::Pod> for Pod {
     fn from(pod: slim::Pod) -> Self {
         let (spec, status) = (&pod.spec, &pod.status);
-        let mut statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+        let statuses = || status.init_container_statuses.iter().chain(&status.container_statuses);
         let context = &spec.security_context;
         Self {
             header: Header::of(&pod.metadata),
@@ -79,7 +85,10 @@ impl From<slim::Pod> for Pod {
                 _ => Phase::Pending,
             },
             is_ready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
-            has_restarted: statuses.any(|status| status.restart_count > 0),
+            has_restarted: statuses().any(|status| status.restart_count > 0),
+            last_restart: statuses()
+                .filter_map(|it| Some(it.last_state.terminated.finished_at.as_ref()?.time()))
+                .max(),
             request: GroupRequest::new(context.fs_group, context.fs_group_change_policy.as_deref()),
             run_as: run_as(spec),
             volumes: spec.volumes.iter().filter_map(|volume| PodVolume::of(volume, &pod)).collect(),

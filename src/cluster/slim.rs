@@ -158,9 +158,12 @@ messages! {
     }
     ContainerStatus {
         #[prost(string, tag = 1)] name: String,
+        #[prost(message, required, tag = 3)] last_state: LastState,
         #[prost(int32, tag = 5)] restart_count: i32,
         #[prost(message, optional, tag = 11)] resources: Option<Resources>,
     }
+    LastState { #[prost(message, required, tag = 3)] terminated: Terminated, }
+    Terminated { #[prost(message, optional, tag = 6)] finished_at: Option<Timestamp>, }
     #[serde(from = "resource::Quantity")] Quantity { #[prost(string, tag = 1)] text: String, }
     #[serde(from = "jiff::Timestamp")] Timestamp { #[prost(int64, tag = 1)] seconds: i64, }
 }

@@ -6,6 +6,7 @@
 mod backing;
 mod needs;
 mod reader;
+pub mod search;
 pub mod target;
 
 use std::cell::OnceCell;
@@ -14,6 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{self, LimitRange, ResourceQuota};
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, StorageClass, VolumeAttachment};
 use serde::Serialize;
 
@@ -26,6 +29,7 @@ use super::event::Event;
 use super::machine::Node;
 use super::pod::Pod;
 use super::requests::Amounts;
+use super::whole_pod::ConfigKind;
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -47,10 +51,17 @@ pub struct Snapshot {
     pub quotas: Objects<ResourceQuota>,
     pub limit_ranges: Objects<LimitRange>,
     pub runtime_classes: Objects<RuntimeClass>,
+    pub priority_classes: Objects<PriorityClass>,
+    pub service_accounts: Objects<v1::ServiceAccount>,
+    pub resource_claims: Objects<ResourceClaim>,
+    /// Each admission webhook's name, with the configuration that has it as `KIND/NAME`.
+    pub webhooks: BTreeMap<String, String>,
     /// By pod, then by container: the metrics API's latest sample.
     pub usage: Objects<BTreeMap<String, Amounts>>,
     /// `None` if they could not be read.
     pub events: Option<Vec<Event>>,
+    /// Those about evictions, even of pods that are gone, each with its namespace.
+    pub evictions: Vec<(String, Event)>,
     pub logs: BTreeMap<LogKey, String>,
     pub unchecked: BTreeSet<Unchecked>,
     /// Made when a rule first needs it, by which time the snapshot is full.
@@ -69,6 +80,13 @@ impl Snapshot {
             self.events.iter().flatten().filter(|event| Some(&*event.uid) == uid).collect();
         events.sort_by_key(|event| event.last);
         events
+    }
+
+    pub fn config(&self, kind: ConfigKind, namespace: &str, name: &str) -> Lookup<'_, Config> {
+        match kind {
+            ConfigKind::ConfigMap => self.config_maps.get(namespace, name),
+            ConfigKind::Secret => self.secrets.get(namespace, name),
+        }
     }
 
     /// The pods that are bound to a node and have not ended.
@@ -135,6 +153,15 @@ pub enum Lookup<'a, T> {
 impl<'a, T> Lookup<'a, T> {
     pub fn found(self) -> Option<&'a T> {
         if let Self::Found(object) = self { Some(object) } else { None }
+    }
+
+    /// Only whether it exists.
+    pub fn bare(self) -> Lookup<'static, ()> {
+        match self {
+            Self::Found(_) => Lookup::Found(&()),
+            Self::Missing => Lookup::Missing,
+            Self::Unknown => Lookup::Unknown,
+        }
     }
 
     pub fn is_missing(&self) -> bool {

@@ -92,6 +92,27 @@ impl WholePod {
         self.statuses().find(|status| status.name == container)
     }
 
+    /// Its ServiceAccount, unless that is the one that every namespace has.
+    pub fn service_account(&self) -> Option<&str> {
+        self.spec
+            .service_account_name
+            .as_deref()
+            .or(self.spec.service_account.as_deref())
+            .filter(|it| !matches!(*it, "" | "default"))
+    }
+
+    /// Its PriorityClass, unless that is one that every cluster has.
+    pub fn priority_class(&self) -> Option<&str> {
+        self.spec
+            .priority_class_name
+            .as_deref()
+            .filter(|it| !matches!(*it, "" | "system-node-critical" | "system-cluster-critical"))
+    }
+
+    pub fn runtime_class(&self) -> Option<&str> {
+        self.spec.runtime_class_name.as_deref().filter(|name| !name.is_empty())
+    }
+
     /// `of` picks the requests or the limits.
     pub fn demand(&self, of: fn(Option<&ResourceRequirements>) -> Amounts) -> Demand<'_> {
         let parts = self.roles().map(|(role, it)| (role, it.name.as_str(), of(it.resources.as_ref())));

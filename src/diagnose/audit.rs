@@ -3,6 +3,7 @@
 //! `audited` folds pods into the workloads that a person would edit, `exposure` puts each of their volumes
 //! to the kubelet's rules and the agents' evidence, and `rules` turns the outcome into findings.
 
+mod acceptance;
 mod audited;
 mod drivers;
 mod exposure;
@@ -14,9 +15,10 @@ mod rules;
 #[cfg(test)]
 mod tests;
 
+pub use self::acceptance::Acceptance;
 pub use self::drivers::Driver;
 use self::exposure::Evidence;
-pub use self::finding::{Action, Audit, Certainty, Chown, Finding, Step, VolumeSummary};
+pub use self::finding::{Action, Audit, Certainty, Chown, Finding, Severity, Step, VolumeSummary};
 pub use self::rollout::Rollout;
 use super::aim::Aim;
 use crate::cluster::manifests::Bundle;

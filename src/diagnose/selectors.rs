@@ -12,11 +12,19 @@ pub struct Requirement<'a> {
     pub key: &'a str,
     operator: &'a str,
     values: &'a [String],
+    of: Property,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Property {
+    Label,
+    /// Under `matchFields`, where the only key is `metadata.name`.
+    Name,
 }
 
 impl<'a> Requirement<'a> {
     pub fn among(key: &'a str, values: &'a [String]) -> Self {
-        Self { key, operator: "In", values }
+        Self { key, operator: "In", values, of: Property::Label }
     }
 
     pub fn holds_for(self, value: Option<&str>) -> bool {
@@ -34,10 +42,14 @@ impl<'a> Requirement<'a> {
     }
 
     pub fn value_on(self, node: &'a Node) -> Option<&'a str> {
-        match self.key {
-            "metadata.name" => Some(&node.name),
-            key => node.label(key),
+        match self.of {
+            Property::Name => Some(&node.name),
+            Property::Label => node.label(self.key),
         }
+    }
+
+    pub fn mistakes_name_for_label(self) -> bool {
+        self.of == Property::Label && self.key == "metadata.name"
     }
 
     pub fn admits(self, node: &Node) -> bool {
@@ -66,7 +78,12 @@ pub fn equalities(labels: Option<&Labels>) -> impl Iterator<Item = Requirement<'
 
 fn requirements(selector: &LabelSelector) -> impl Iterator<Item = Requirement<'_>> {
     equalities(selector.match_labels.as_ref()).chain(selector.match_expressions.iter().flatten().map(|it| {
-        Requirement { key: &it.key, operator: &it.operator, values: it.values.as_deref().unwrap_or_default() }
+        Requirement {
+            key: &it.key,
+            operator: &it.operator,
+            values: it.values.as_deref().unwrap_or_default(),
+            of: Property::Label,
+        }
     }))
 }
 
@@ -96,13 +113,18 @@ pub struct Terms<'a>(pub Vec<Vec<Requirement<'a>>>);
 
 impl<'a> Terms<'a> {
     pub fn of(selector: &'a NodeSelector) -> Self {
-        let reduce = |it: &'a NodeSelectorRequirement| Requirement {
-            key: &it.key,
-            operator: &it.operator,
-            values: it.values.as_deref().unwrap_or_default(),
+        let reduce = |of, all: &'a Option<Vec<NodeSelectorRequirement>>| {
+            all.iter().flatten().map(move |it| Requirement {
+                key: &it.key,
+                operator: &it.operator,
+                values: it.values.as_deref().unwrap_or_default(),
+                of,
+            })
         };
         let terms = selector.node_selector_terms.iter().map(|term| {
-            term.match_expressions.iter().chain(&term.match_fields).flatten().map(reduce).collect::<Vec<_>>()
+            reduce(Property::Label, &term.match_expressions)
+                .chain(reduce(Property::Name, &term.match_fields))
+                .collect::<Vec<_>>()
         });
         // An empty term matches no node.
         Self(terms.filter(|term| !term.is_empty()).collect())
@@ -167,7 +189,7 @@ pub fn tolerates(spec: &PodSpec, taint: &Taint) -> bool {
         };
         open_or(&toleration.effect, &taint.effect)
             && open_or(&toleration.key, &taint.key)
-            && Requirement { key: "", operator, values: &values }
+            && Requirement { key: "", operator, values: &values, of: Property::Label }
                 .holds_for(Some(taint.value.as_deref().unwrap_or_default()))
     };
     spec.tolerations.iter().flatten().any(covers)

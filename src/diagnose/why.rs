@@ -4,8 +4,10 @@
 //! objects themselves, whether or not the pod has reached it, and the cluster's own reports confirm a
 //! cause or stand in for what could not be read.
 
+mod access;
 pub(super) mod admission;
-mod cause;
+mod advice;
+pub(super) mod cause;
 mod chown;
 pub(super) mod claims;
 pub(super) mod config;
@@ -13,10 +15,11 @@ mod containers;
 mod fault;
 mod images;
 mod lifecycle;
+mod mask;
+pub(super) mod mistakes;
 mod mounts;
-mod neighbours;
+pub(super) mod neighbours;
 mod next;
-mod output;
 pub(super) mod placement;
 pub(super) mod scheduling;
 pub(super) mod sites;
@@ -25,10 +28,15 @@ pub(super) mod subject;
 pub(super) mod tests;
 mod timeline;
 mod verdict;
+mod warnings;
+mod workload;
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 pub use self::cause::{Cause, Code, Grounds, Layer, Outlook, Progress};
+use self::mask::Mask;
 pub use self::next::Next;
 use self::sites::Sites;
 use self::subject::Subject;
@@ -83,6 +91,12 @@ pub struct Examined {
     pub scheduler_message: Option<String>,
 }
 
+impl Diagnosis {
+    pub fn is_fine(&self) -> bool {
+        self.ready && self.causes.is_empty()
+    }
+}
+
 pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
     let controller = &target.controller;
     let sites = Sites::new(context.cluster, &context.cluster.pods);
@@ -90,14 +104,24 @@ pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
     let mut causes = admission::refusals(target, context);
     for subject in &subjects {
         for cause in of_pod(subject, &sites) {
-            merge(&mut causes, cause, subject.pod.name());
+            merge(
+                &mut causes,
+                workload::follow_through(cause, subject, target.stateful_set()),
+                subject.pod.name(),
+            );
         }
     }
+    let losses = workload::losses(target, &sites, context);
+    if !losses.is_empty() {
+        // The pod that is starting is only the next in line.
+        causes.retain(|cause| cause.code != Code::Starting || cause.source == Grounds::Reported);
+    }
+    losses.into_iter().for_each(|(cause, pod)| merge(&mut causes, cause, &pod));
     if let Some(unborn) = target.unborn() {
         let pod = admission::admitted(unborn.pod, context.cluster);
         let subject = Subject::new(&pod, context);
         causes.extend(claims::causes(&subject));
-        causes.extend(scheduling::causes(&subject, &sites));
+        scheduling::add_causes(&subject, &sites, &mut causes);
         causes.extend(config::causes(&subject));
         // Its controller creates a claim from a template along with the pod.
         let is_own =
@@ -109,6 +133,25 @@ pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
     }
     causes.sort_by_key(|cause| cause.layer);
 
+    let mut notes = notes(target);
+    for subject in subjects
+        .iter()
+        .filter(|it| causes.iter().all(|cause| !cause.pods.iter().any(|pod| pod == it.pod.name())))
+    {
+        notes.extend(containers::recoveries(subject));
+    }
+    if causes.iter().all(|cause| cause.code != Code::Starting) {
+        let unready = subjects.iter().filter(|subject| !subject.pod.is_ready && !subject.pod.has_ended());
+        let mut unread = BTreeMap::new();
+        for subject in unready {
+            for event in warnings::current(subject).into_iter().filter(|event| warnings::has_no_rule(event)) {
+                unread
+                    .entry(&event.reason)
+                    .or_insert_with(|| Mask::of(subject).lines(&event.message).join(" "));
+            }
+        }
+        notes.extend(unread.into_iter().map(|(reason, said)| format!("Also reported, {reason}: {said}")));
+    }
     let failed = target.creators.iter().any(|creator| creator.condition("Failed").is_some());
     let ready = target.lacking().next().is_none() && !failed && target.relevant().all(|pod| pod.is_ready);
     Diagnosis {
@@ -125,7 +168,7 @@ pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
         pods: subjects.iter().map(examined).collect(),
         startup: subjects.first().filter(|_| ready && causes.is_empty()).and_then(timeline::of),
         causes,
-        notes: notes(target),
+        notes,
         unchecked: context.cluster.unchecked.iter().cloned().collect(),
     }
 }
@@ -151,8 +194,7 @@ fn of_pod(subject: &Subject, sites: &Sites) -> Vec<Cause> {
         causes.extend(claims::causes(subject));
     }
     if pod.node().is_none() {
-        causes.extend(scheduling::causes(subject, sites));
-        verdict::reconcile(subject, &mut causes);
+        scheduling::add_causes(subject, sites, &mut causes);
     }
     causes.extend(config::causes(subject));
     if !subject.is_mounted() {
@@ -177,7 +219,7 @@ fn merge(causes: &mut Vec<Cause>, cause: Cause, pod: &str) {
         causes.push(cause);
         causes.len() - 1
     });
-    if causes[index].pods.last().is_none_or(|last| last != pod) {
+    if !causes[index].pods.iter().any(|known| known == pod) {
         causes[index].pods.push(pod.into());
     }
 }
@@ -212,5 +254,6 @@ fn notes(target: &Target) -> Vec<String> {
     ]
     .into_iter()
     .filter_map(|(holds, note): (bool, String)| holds.then_some(note))
+    .chain(workload::queue(target))
     .collect()
 }

@@ -64,7 +64,9 @@ impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Group { gid, fs_group } => write!(f, "has group {gid}, not {fs_group}"),
-            Self::Permissions { mode } => write!(f, "has mode {mode:04o}, which lacks part of 0770"),
+            Self::Permissions { mode } => {
+                write!(f, "has mode {mode:04o}, where the kubelet needs at least 0770")
+            }
             Self::Setgid => write!(f, "lacks the setgid bit"),
         }
     }
@@ -223,6 +225,9 @@ mod tests {
             |gid, mode: u32| describe(&Ownership { gid, mode: libc::S_IFDIR | mode }.root_mismatches(7));
         assert_eq!(root(7, 0o2775), "");
         assert_eq!(root(7, 0o775), "lacks the setgid bit");
-        assert_eq!(root(0, 0o2755), "has group 0, not 7, and has mode 2755, which lacks part of 0770");
+        assert_eq!(
+            root(0, 0o2755),
+            "has group 0, not 7, and has mode 2755, where the kubelet needs at least 0770"
+        );
     }
 }

@@ -72,3 +72,34 @@ fn a_list_that_fails_is_an_error_and_never_a_clean_bill() {
     let audit = run(&server, "audit");
     assert!(audit.status == 2 && audit.err.contains("etcd is down"), "{}", audit.err);
 }
+
+#[test]
+fn a_busy_server_is_asked_again_when_it_says() {
+    let server = fleet([("n1", Reply::Busy(report(&[]).into()))]);
+    server.reply(STATEFUL_SETS, Reply::Busy(Reply::list(&[]).into()));
+    let began = std::time::Instant::now();
+    let audit = run(&server, "audit -o json");
+    assert_eq!((audit.status, audit.column("silent_agents", "node")), (0, vec![]), "{}", audit.err);
+    assert!(began.elapsed().as_secs() >= 1, "Retry-After was ignored");
+}
+
+#[test]
+fn manifests_are_priced_by_the_agents() {
+    let server = fleet([("n1", report(&[volume("data-db-0", 88.0)]))]);
+    deploy(&server);
+    let spec = json!({
+        "securityContext": { "fsGroup": 1000 },
+        "containers": [{ "name": "db", "volumeMounts": [{ "name": "data" }] }],
+        "volumes": [{ "name": "data", "persistentVolumeClaim": { "claimName": "data-db-0" } }],
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "dump" }, "spec": spec });
+    std::fs::write(&file, pod.to_string()).unwrap();
+    let audit = run(&server, &format!("audit -o json -f {}", file.path().display())).json();
+    let finding = &audit["findings"][0];
+    assert_eq!(
+        (&finding["predicted_seconds"], &finding["severity"]),
+        (&json!(88.0), &json!("error")),
+        "{audit:#}"
+    );
+}

@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 pub enum Reply {
     Body(u16, String),
     After(Duration, Box<Reply>),
+    /// A 429 that asks for a second's patience, and from then on this.
+    Busy(Box<Reply>),
     /// The connection stays open, and nothing comes.
     Never,
     /// The headers come, and the body does not.
@@ -109,6 +111,10 @@ fn serve(mut stream: &TcpStream, state: &State) -> std::io::Result<()> {
         match reply {
             Reply::Body(code, body) => stream.write_all((head(code, body.len()) + &body).as_bytes())?,
             Reply::Stall => stream.write_all(head(200, 100).as_bytes())?,
+            Reply::Busy(then) => {
+                state.replies.lock().unwrap().insert(words[1].into(), *then);
+                stream.write_all(b"HTTP/1.1 429 X\r\nretry-after: 1\r\ncontent-length: 0\r\n\r\n")?
+            }
             Reply::Never | Reply::After(..) => {}
         }
     }

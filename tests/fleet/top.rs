@@ -113,3 +113,20 @@ fn with_no_agents_it_says_what_still_works() {
     let top = run(&Server::start(), "top");
     assert!(top.status == 2 && top.err.contains("chownwatch audit"), "{}", top.err);
 }
+
+#[test]
+fn at_80_columns_names_give_way_to_progress_and_time_left() {
+    let running = changed(volume("a-claim-with-a-very-long-name-indeed", 290.0), |volume| {
+        let pod = "a-deployment-with-a-long-name-66d74d9776-6d76k";
+        volume["chowns"] =
+            json!([{ "pod": pod, "elapsed_seconds": 110, "progress_ratio": 0.38, "remaining_seconds": 180 }]);
+    });
+    let server = fleet([("ip-10-0-143-217.eu-west-1.compute.internal", report(&[running]))]);
+    let text = String::from_utf8(server.command("-An top top").env("COLUMNS", "80").output().unwrap().stdout)
+        .unwrap();
+    assert!(text.lines().all(|line| line.len() < 80), "{text}");
+    assert!(
+        ["38%", "1m50s", "3m", "6d76k", "4m50s", "policy is Always"].iter().all(|it| text.contains(it)),
+        "{text}"
+    );
+}

@@ -89,22 +89,14 @@ pub fn predicted(volume: &VolumeReport, pod: &PodReport) -> String {
     let [seconds, low, high] =
         [pod.predicted_seconds, volume.predicted_low_seconds, volume.predicted_high_seconds]
             .map(|seconds| duration(seconds.unwrap_or_default()));
-    let basis = match volume.basis {
-        Some(Basis::Observed) => "at the rate of the last chown".into(),
-        Some(Basis::Trail) => "at the rate that an earlier chown's trail shows".into(),
-        Some(Basis::StorageClass) => "at this node's rate for the storage class".into(),
-        Some(Basis::Modelled) => "estimated from the tree's shape and the storage's latency".into(),
-        Some(Basis::Assumed | Basis::Unknown) | None => {
-            format!("at a rate assumed for {}, not measured", name(&volume.filesystem))
-        }
-    };
+    let basis = volume.basis.unwrap_or(Basis::Unknown).explanation();
     let without_agent = volume.predicted_without_agent_seconds.map_or(String::new(), |seconds| {
         format!(" With no agent on the node to read ahead, an estimated {}.", duration(seconds))
     });
     format!(
-        "The next start of pod {} will wait about {seconds} ({low} to {high}, {basis}) while the kubelet changes \
+        "The next start of {} will wait about {seconds} ({low} to {high}, {basis}) while the kubelet changes \
          the group of {}.{without_agent} {}",
-        name(&pod.name),
+        owner(pod),
         target(volume, pod),
         fix(volume, pod)
     )

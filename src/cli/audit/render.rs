@@ -4,24 +4,28 @@ use std::io::{self, Write};
 
 use console::style;
 
-use crate::cli::output::{silent_agents, table};
-use crate::diagnose::audit::{Audit, Certainty, Driver, Finding, Rollout};
+use crate::cli::layout::{Slack, fitted_table, hanging, paragraph, silent_agents};
+use crate::cluster::controller::Place;
+use crate::diagnose::audit::{Audit, Certainty, Driver, Finding, Rollout, Severity};
 use crate::text::{counted, duration, printable};
-
-const WIDTH: usize = 100;
 
 pub fn report(out: &mut dyn Write, report: &Audit) -> io::Result<()> {
     let findings = &report.findings;
     if findings.is_empty() {
         match &report.namespace {
             Some(name) => {
-                writeln!(out, "No findings in namespace {}. Pass -A for all namespaces.", printable(name))?
+                paragraph(out, "", &format!("No findings in namespace {name}. Pass -A for all namespaces."))?
             }
             None => writeln!(out, "No findings.")?,
         }
     } else if findings.iter().all(|finding| finding.place.is_none()) {
         let headings = ["NAMESPACE", "WORKLOAD", "FINDING", ">EACH START", ">ROLLOUT"];
-        table(out, &headings, findings.iter().map(row))?;
+        fitted_table(
+            out,
+            &headings,
+            findings.iter().map(row),
+            Slack { spare: &["ROLLOUT"], names: &["NAMESPACE", "WORKLOAD"] },
+        )?;
         writeln!(out)?;
     }
     for (index, one) in findings.iter().enumerate() {
@@ -37,9 +41,19 @@ pub fn report(out: &mut dyn Write, report: &Audit) -> io::Result<()> {
         writeln!(out)?;
         paragraph(out, "", text)?;
     }
+    if !report.accepted.is_empty() || !report.unused_acceptances.is_empty() {
+        writeln!(out, "\n{}", style("Accepted:").bold())?;
+    }
+    for Finding { code, workload, namespace, accepted_because, .. } in &report.accepted {
+        let reason = accepted_because.as_deref().unwrap_or_default();
+        paragraph(out, "  - ", &format!("{code} of {workload} in {namespace}: {reason}"))?;
+    }
+    for entry in &report.unused_acceptances {
+        paragraph(out, "  - ", &format!("{entry}: there is no such finding, so that entry can go"))?;
+    }
     if !report.drivers.is_empty() {
-        writeln!(out)?;
-        table(out, &["CSI DRIVER", "FSGROUPPOLICY", "MEANING"], report.drivers.iter().map(driver))?;
+        writeln!(out, "\n{}", style("CSI drivers:").bold())?;
+        report.drivers.iter().try_for_each(|it| driver(out, it))?;
     }
     if !report.skipped.is_empty() {
         writeln!(out, "\n{}", style("Not checked:").bold())?;
@@ -54,7 +68,7 @@ fn row(finding: &Finding) -> Vec<String> {
         || "-".into(),
         |chown| match (chown.predicted_seconds, chown.certainty) {
             (Some(seconds), _) => duration(seconds),
-            (None, Certainty::Expected) => "expected".into(),
+            (None, Certainty::Expected) => "not timed".into(),
             (None, Certainty::Observed) => "counting".into(),
         },
     );
@@ -62,17 +76,26 @@ fn row(finding: &Finding) -> Vec<String> {
         || "-".into(),
         |rollout| match rollout.seconds {
             Some(seconds) => format!("{}{}", if rollout.complete { "" } else { ">" }, duration(seconds)),
-            None => counted(rollout.pods.into(), "start", "starts"),
+            None if rollout.pods == 0 => "no pods".into(),
+            None => counted(rollout.pods.into(), "chown", "chowns"),
         },
     );
     vec![finding.namespace.clone(), finding.workload.to_string(), finding.code.into(), start, rollout]
 }
 
 fn finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
-    let place = finding.place.as_ref().map(|place| format!("{}:{}: ", place.file, place.line));
+    match &finding.place {
+        Some(Place { source: Some(template), .. }) => {
+            writeln!(out, "{}:", style(printable(template)).bold())?
+        }
+        Some(Place { file, line, .. }) => writeln!(out, "{}:{line}:", style(printable(file)).bold())?,
+        None => {}
+    }
+    let severity = style(finding.severity.as_str());
+    let severity = if finding.severity == Severity::Error { severity.red() } else { severity.yellow() };
     let within = if finding.namespace.is_empty() { "" } else { " in " };
-    let heading = format!("{}{}{within}{}", place.unwrap_or_default(), finding.workload, finding.namespace);
-    writeln!(out, "{}: {}", style(printable(&heading)).bold(), style(finding.code).yellow())?;
+    let lead = format!("{severity} {}: ", style(finding.code).bold());
+    hanging(out, &lead, 2, &format!("{}{within}{}", finding.workload, finding.namespace))?;
     paragraph(out, "  ", &finding.message)?;
     if let Some(rollout) =
         finding.chown.as_ref().and_then(|chown| chown.rollout).filter(|rollout| rollout.pods > 1)
@@ -107,23 +130,11 @@ fn rollout_sentence(rollout: Rollout, is_job: bool) -> String {
     )
 }
 
-fn driver(driver: &Driver) -> Vec<String> {
-    let implied = if driver.declared { "" } else { " (no CSIDriver)" };
-    vec![driver.name.clone(), format!("{:?}{implied}", driver.fs_group_policy), driver.meaning.clone()]
-}
-
-/// Wraps `text` after `lead`, with later lines indented as far.
-fn paragraph(out: &mut dyn Write, lead: &str, text: &str) -> io::Result<()> {
-    write!(out, "{lead}")?;
-    let mut column = lead.len();
-    for word in printable(text).split(' ') {
-        if column > lead.len() && column + word.len() >= WIDTH {
-            write!(out, "\n{:1$}", "", lead.len())?;
-            column = lead.len();
-        }
-        let gap = if column > lead.len() { " " } else { "" };
-        write!(out, "{gap}{word}")?;
-        column += gap.len() + word.len();
-    }
-    writeln!(out)
+fn driver(out: &mut dyn Write, driver: &Driver) -> io::Result<()> {
+    let implied = if driver.declared { "" } else { ", for want of a CSIDriver" };
+    let text = format!(
+        "{} has fsGroupPolicy {:?}{implied}: {}",
+        driver.name, driver.fs_group_policy, driver.meaning
+    );
+    paragraph(out, "  - ", &text)
 }

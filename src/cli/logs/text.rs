@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::cli::output::table;
+use crate::cli::layout::table;
 use crate::diagnose::set_ups::{Chown, Row, SetUps};
 use crate::remedy::Remedy;
 use crate::text::{clipped, count, counted, duration, printable};

@@ -6,13 +6,16 @@ use std::io::{self, Write};
 use console::{Term, style, truncate_str};
 
 use super::Top;
-use crate::cli::output::{silent_agents, table};
+use crate::cli::layout::{self, Slack, fitted_table, hanging, paragraph, silent_agents};
 use crate::diagnose::drain::Drain;
+use crate::forecast::Basis;
 use crate::kubelet::ownership::Exemption;
 use crate::report::{ChownReport, NextStart, VolumeReport};
 use crate::text::{count, counted, duration, printable};
 
-const BAR: usize = 20;
+/// Cells of a progress bar, on a terminal that is at least so wide and on any other.
+const WIDE: usize = 120;
+const BARS: [usize; 2] = [20, 10];
 
 /// One refresh of `--watch`: drawn over the last on a terminal, appended anywhere else.
 pub(super) fn frame(out: &mut dyn Write, shown: Result<&Top, String>) -> io::Result<()> {
@@ -82,7 +85,12 @@ fn chowns(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
         ]
     };
     let headings = ["NAMESPACE", "POD", "CLAIM", "NODE", "CHOWN UNDER WAY", ">ELAPSED", ">LEFT"];
-    table(out, &headings, running.iter().map(row))?;
+    fitted_table(
+        out,
+        &headings,
+        running.iter().map(row),
+        Slack { spare: &["NODE"], names: &["NAMESPACE", "POD", "CLAIM"] },
+    )?;
     for (_, chown) in running {
         let state = match (chown.pod_deleted, chown.repeat) {
             (true, _) => Some("the pod was deleted, which does not stop its chown".to_owned()),
@@ -90,10 +98,10 @@ fn chowns(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
             (false, false) => None,
         };
         let queue = (!chown.waiting_pods.is_empty())
-            .then(|| format!("waiting for it: {}", chown.waiting_pods.join(", ")));
+            .then(|| format!("its chown also holds up pod {}", chown.waiting_pods.join(", ")));
         let remarks: Vec<_> = state.into_iter().chain(queue).collect();
         if !remarks.is_empty() {
-            writeln!(out, "  {}", printable(&format!("{}: {}", chown.pod, remarks.join("; "))))?;
+            hanging(out, "  ", 4, &format!("{}: {}", chown.pod, remarks.join("; ")))?;
         }
     }
     writeln!(out)
@@ -102,7 +110,8 @@ fn chowns(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
 /// Rounds down, so that a chown never looks finished while it runs.
 fn bar(ratio: f64) -> String {
     let percent = ((ratio * 100.0) as usize).min(100);
-    format!("[{:.<BAR$}] {percent:>3}%", "#".repeat(percent * BAR / 100))
+    let cells = BARS[usize::from(layout::width().is_some_and(|width| width < WIDE))];
+    format!("[{:.<cells$}] {percent:>3}%", "#".repeat(percent * cells / 100))
 }
 
 fn drain(out: &mut dyn Write, drain: &Drain, namespace: Option<&str>) -> io::Result<()> {
@@ -118,12 +127,12 @@ fn drain(out: &mut dyn Write, drain: &Drain, namespace: Option<&str>) -> io::Res
         [_] => format!("delays {pods}{scope} by {about} {longest}"),
         _ => format!("delays {pods}{scope} by {about} {longest} if they move at once, {total} if one by one"),
     };
-    writeln!(out, "{}", style(printable(&format!("Draining {} {cost}.", drain.node))).bold())?;
+    paragraph(out, "", &format!("Draining {} {cost}.", drain.node))?;
     if !drain.pods.is_empty() {
         let rows = drain.pods.iter().map(|pod| {
             let note = match (pod.workload.kind.as_str(), pod.pinned) {
                 ("Pod", _) => "no controller will recreate it",
-                (_, true) => "has a local volume, so it waits for this node",
+                (_, true) => "local volume: waits for this node",
                 _ => "",
             };
             vec![
@@ -134,7 +143,12 @@ fn drain(out: &mut dyn Write, drain: &Drain, namespace: Option<&str>) -> io::Res
                 note.into(),
             ]
         });
-        table(out, &["NAMESPACE", "POD", "WORKLOAD", ">DELAY", ""], rows)?;
+        fitted_table(
+            out,
+            &["NAMESPACE", "POD", "WORKLOAD", ">DELAY", ""],
+            rows,
+            Slack { spare: &["WORKLOAD"], names: &["NAMESPACE", "POD"] },
+        )?;
     }
     writeln!(out)
 }
@@ -164,13 +178,34 @@ fn volumes(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
             volume.entries.map_or_else(|| uncounted.into(), |entries| format!("{bound}{}", count(entries))),
             figure(volume.predicted_seconds),
             figure(volume.full_chown_seconds),
-            volume.basis.map_or("-", |basis| basis.as_str()).into(),
+            volume.basis.map_or("-", origin).into(),
             reason(volume).into(),
         ]
     };
-    let headings =
-        ["NAMESPACE", "CLAIM", "WORKLOAD", "NODE", ">ENTRIES", ">NEXT START", ">FULL CHOWN", "BASIS", "WHY"];
-    table(out, &headings, rows.into_iter().map(row))
+    let headings = [
+        "NAMESPACE",
+        "CLAIM",
+        "WORKLOAD",
+        "NODE",
+        ">ENTRIES",
+        ">NEXT START",
+        ">FULL CHOWN",
+        "RATE FROM",
+        "WHY",
+    ];
+    let slack =
+        Slack { spare: &["RATE FROM", "NODE", "WORKLOAD", "FULL CHOWN"], names: &["NAMESPACE", "CLAIM"] };
+    fitted_table(out, &headings, rows.into_iter().map(row), slack)
+}
+
+fn origin(basis: Basis) -> &'static str {
+    match basis {
+        Basis::Observed => "last chown",
+        Basis::Trail => "file times",
+        Basis::StorageClass => "same class",
+        Basis::Modelled => "estimate",
+        Basis::Assumed | Basis::Unknown => "assumption",
+    }
 }
 
 /// Why the next start costs what it does.

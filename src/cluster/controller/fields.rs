@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::{Blueprint, Controller, Kind, Strategy, Update};
-use crate::cluster::header::Header;
+use crate::cluster::header::{Header, accepted};
 use crate::cluster::slim::Metadata;
 use crate::cluster::storage::GroupRequest;
 use crate::cluster::whole_pod::WholePod;
@@ -34,6 +34,7 @@ struct Spec {
     #[serde(alias = "updateStrategy")]
     strategy: Rollout,
     ordinals: Ordinals,
+    pod_management_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -65,6 +66,9 @@ struct Status {
     replicas: Option<u32>,
     #[serde(alias = "updatedNumberScheduled")]
     updated_replicas: u32,
+    #[serde(alias = "numberReady", alias = "ready")]
+    ready_replicas: u32,
+    update_revision: Option<String>,
     succeeded: u32,
     /// Every kind's conditions have the fields of a pod's.
     conditions: Vec<PodCondition>,
@@ -102,6 +106,11 @@ impl Controller {
         let strategy = strategy(kind, &spec, &status);
         let context = spec.template.spec.as_ref().and_then(|spec| spec.security_context.as_ref());
         let request = context.map(|it| GroupRequest::new(it.fs_group, it.fs_group_change_policy.as_deref()));
+        // Many charts can annotate only the pod.
+        let mut header = Header::of(&metadata);
+        header
+            .accepted
+            .extend(spec.template.metadata.iter().flat_map(|it| &it.annotations).flat_map(accepted));
         let blueprint = Blueprint {
             selector: spec.selector,
             template: spec.template,
@@ -109,9 +118,11 @@ impl Controller {
         };
         Self {
             kind,
-            header: Header::of(&metadata),
+            header,
             place: None,
             wanted,
+            ready: status.ready_replicas,
+            revision: status.update_revision,
             strategy,
             request: request.unwrap_or_default(),
             is_suspended,
@@ -171,6 +182,7 @@ fn strategy(kind: Kind, spec: &Spec, status: &Status) -> Strategy {
         at_once: ((surge + unavailable) as u32).min(pods).max(1),
         first_ordinal: spec.ordinals.start,
         update,
+        is_ordered: kind == Kind::StatefulSet && spec.pod_management_policy != "Parallel",
         needs_surge: surge > 0.0 && unavailable == 0.0,
     }
 }

@@ -5,16 +5,19 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytes;
-use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
-use serde_json::{Map, Value};
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, Spanned};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_saphyr::Spanned;
 
+use super::yaml::{self, Parsed};
 use crate::cluster::controller::Place;
 
 const LIMIT_MIB: u64 = 64;
+/// In an object that is checked. Each can take some kilobytes once it has its type.
+const MOST_MAPPINGS: usize = 10_000;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(Debug, thiserror::Error)]
@@ -29,34 +32,70 @@ pub enum ManifestError {
     Empty,
 }
 
-#[derive(Default)]
-pub struct Input {
-    pub documents: Vec<Document>,
-    /// Files in a folder that hold something else, such as a chart's values.
-    pub passed_over: Vec<String>,
-}
-
 pub struct Document {
     pub place: Place,
     pub object: Value,
 }
 
-impl Input {
-    /// `-` is standard input. A folder gives its YAML and JSON files at any depth, but no hidden ones.
-    pub fn read(paths: &[PathBuf]) -> Result<Self, ManifestError> {
-        let mut input = Self::default();
-        for path in paths {
-            if path == Path::new("-") {
-                input.add("standard input", Ok(io::stdin().lock()), true)?;
-            } else if path.is_dir() {
-                input.add_folder(path)?;
-            } else {
-                input.add(&path.to_string_lossy(), File::open(path), true)?;
-            }
-        }
-        if input.documents.is_empty() { Err(ManifestError::Empty) } else { Ok(input) }
-    }
+type Take<'a> = &'a mut dyn FnMut(Document) -> Result<(), ManifestError>;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Found {
+    ByName,
+    InFolder,
+}
+
+struct Input<'a> {
+    take: Take<'a>,
+    has_objects: bool,
+    passed_over: Vec<String>,
+}
+
+/// Hands each object to `take`, and returns the files of a folder that hold something else, such as a chart's values.
+///
+/// `-` is standard input. A folder gives its YAML and JSON files at any depth, but no hidden ones.
+pub fn read(paths: &[PathBuf], take: Take) -> Result<Vec<String>, ManifestError> {
+    let mut input = Input { take, has_objects: false, passed_over: Vec::new() };
+    for path in paths {
+        if path == Path::new("-") {
+            input.add(Place::STANDARD_INPUT, Ok(io::stdin().lock()), Found::ByName)?;
+        } else if path.is_dir() {
+            input.add_folder(path)?;
+        } else {
+            input.add(&path.to_string_lossy(), File::open(path), Found::ByName)?;
+        }
+    }
+    if input.has_objects { Ok(input.passed_over) } else { Err(ManifestError::Empty) }
+}
+
+/// A file that holds one value of the project's own, such as a list of settings. An empty one has the default.
+pub fn read_value<T: DeserializeOwned + Default>(path: &Path) -> Result<T, ManifestError> {
+    let file = path.to_string_lossy();
+    let value =
+        serde_saphyr::from_str_with_options::<Option<T>>(&text(&file, File::open(path))?, yaml::options());
+    value.map(Option::unwrap_or_default).map_err(|error| malformed(file.into(), &error))
+}
+
+fn text(file: &str, source: io::Result<impl Read>) -> Result<String, ManifestError> {
+    let mut text = String::new();
+    let read = source
+        .and_then(|it| DecodeReaderBytes::new(it).take((LIMIT_MIB << 20) + 1).read_to_string(&mut text));
+    if read.map_err(|error| ManifestError::Read(file.into(), error))? as u64 > LIMIT_MIB << 20 {
+        return Err(ManifestError::TooLarge(file.into()));
+    }
+    text.shrink_to_fit();
+    Ok(text)
+}
+
+fn malformed(file: Arc<str>, error: &serde_saphyr::Error) -> ManifestError {
+    let place = Place { file, line: error.location().map_or(1, |at| at.line()), source: None };
+    ManifestError::Invalid {
+        place,
+        message: format!("cannot read this as YAML: {}", error.without_snippet()),
+    }
+}
+
+impl Input<'_> {
     fn add_folder(&mut self, folder: &Path) -> Result<(), ManifestError> {
         let walk = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter();
         for entry in
@@ -68,86 +107,91 @@ impl Input {
             if path.extension().is_some_and(|own| EXTENSIONS.iter().any(|it| own.eq_ignore_ascii_case(it)))
                 && path.is_file()
             {
-                self.add(&path.to_string_lossy(), File::open(path), false)?;
+                self.add(&path.to_string_lossy(), File::open(path), Found::InFolder)?;
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, file: &str, source: io::Result<impl Read>, named: bool) -> Result<(), ManifestError> {
-        let mut text = String::new();
-        let read = source
-            .and_then(|it| DecodeReaderBytes::new(it).take((LIMIT_MIB << 20) + 1).read_to_string(&mut text));
-        if read.map_err(|error| ManifestError::Read(file.into(), error))? as u64 > LIMIT_MIB << 20 {
-            return Err(ManifestError::TooLarge(file.into()));
-        }
-        let name = std::sync::Arc::<str>::from(file);
-        let place = |line| Place { file: name.clone(), line };
-        let parsed: Vec<Spanned<Node>> =
-            serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| {
-                let place = place(error.location().map_or(1, |at| at.line()));
-                ManifestError::Invalid {
-                    place,
-                    message: format!("malformed YAML: {}", error.without_snippet()),
+    fn add(&mut self, file: &str, source: io::Result<impl Read>, found: Found) -> Result<(), ManifestError> {
+        let (text, file) = (text(file, source)?, Arc::<str>::from(file));
+        let (mut lines, mut template) = ((1..).zip(text.lines()).peekable(), None);
+        for document in serde_saphyr::iter_from_str_with_options::<Spanned<Parsed>>(&text, yaml::options()) {
+            let Spanned { value: Parsed { value, items }, referenced, .. } =
+                document.map_err(|error| malformed(file.clone(), &error))?;
+            // Helm names the template in a comment at the top of each document.
+            while let Some((_, line)) = lines.next_if(|(number, _)| *number < referenced.line()) {
+                if let Some(name) = line.strip_prefix("# Source: ") {
+                    template = Some(Arc::from(name.trim()));
+                } else if line.starts_with("---") {
+                    template = None;
                 }
-            })?;
-        let mut pending: Vec<_> = parsed.into_iter().rev().collect();
-        while let Some(Spanned { value: Node { mut fields, items }, referenced, .. }) = pending.pop() {
-            let kind =
-                fields.get("kind").and_then(Value::as_str).filter(|_| fields.contains_key("apiVersion"));
-            match kind.map(|kind| kind.strip_suffix("List").filter(|_| items.is_some())) {
-                Some(Some(item_kind)) => {
-                    // The API server leaves the type off the items of a list such as PodList.
-                    for mut item in items.into_iter().flatten().rev() {
-                        item.value.fields.entry("kind").or_insert(item_kind.into());
-                        item.value.fields.entry("apiVersion").or_insert(fields["apiVersion"].clone());
-                        pending.push(item);
+            }
+            let place = |line| Place { file: file.clone(), line, source: template.clone() };
+            match (items, value["kind"].as_str().and_then(|kind| kind.strip_suffix("List"))) {
+                (Some(items), Some(_)) => {
+                    for (line, json) in items {
+                        let item = serde_json::from_str(&json).expect("it was written as JSON");
+                        self.add_object(typed_as_in(&value, item), place(line), found)?;
                     }
                 }
-                Some(None) => {
-                    fields.values_mut().for_each(drop_nulls);
-                    self.documents.push(Document { place: place(referenced.line()), object: fields.into() });
-                }
-                None if named => {
-                    let message = "this is not a Kubernetes object: it needs an apiVersion and a kind".into();
-                    return Err(ManifestError::Invalid { place: place(referenced.line()), message });
-                }
-                None if self.passed_over.last().is_some_and(|last| last == file) => {}
-                None => self.passed_over.push(file.into()),
+                _ if value.is_null() => {}
+                _ => self.add_object(value, place(referenced.line()), found)?,
             }
         }
         Ok(())
     }
-}
 
-/// YAML as kubectl reads it. The file's size bounds everything but aliases, which keep their limits.
-fn options() -> Options {
-    let mut options = Options::default();
-    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
-    options.legacy_octal_numbers = true;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-    options.with_snippet = false;
-    if let Some(budget) = &mut options.budget {
-        (budget.max_documents, budget.max_events, budget.max_nodes) = (usize::MAX, usize::MAX, usize::MAX);
-        // The schemas of custom resources nest deeply.
-        budget.max_depth = 200;
+    fn add_object(&mut self, mut object: Value, place: Place, found: Found) -> Result<(), ManifestError> {
+        let Some(kind) = object["kind"].as_str().filter(|_| object.get("apiVersion").is_some()) else {
+            if found == Found::ByName {
+                let message = "this is not a Kubernetes object: it needs an apiVersion and a kind".into();
+                return Err(ManifestError::Invalid { place, message });
+            }
+            if self.passed_over.last().is_none_or(|last| **last != *place.file) {
+                self.passed_over.push(place.file.to_string());
+            }
+            return Ok(());
+        };
+        if kind.ends_with("List")
+            && let Some(Value::Array(items)) = object.get_mut("items").map(Value::take)
+        {
+            return items
+                .into_iter()
+                .try_for_each(|item| self.add_object(typed_as_in(&object, item), place.clone(), found));
+        }
+        self.has_objects = true;
+        (self.take)(Document { place, object })
     }
-    options
 }
 
-/// A template that renders nothing leaves `key:`, which the API server takes as absent.
-fn drop_nulls(value: &mut Value) {
+/// The API server leaves the type off the items of a list such as PodList.
+fn typed_as_in(list: &Value, mut item: Value) -> Value {
+    let kind =
+        list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+    if let (Some(fields), Some(kind)) = (item.as_object_mut(), kind) {
+        fields.entry("kind").or_insert(kind.into());
+        fields.entry("apiVersion").or_insert(list["apiVersion"].clone());
+    }
+    item
+}
+
+/// Calls `visit` for each mapping in a value, at any depth.
+pub(super) fn each_mapping<'a>(value: &'a Value, visit: &mut impl FnMut(&'a Value)) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|_, value| !value.is_null());
-            fields.values_mut().for_each(drop_nulls);
+            visit(value);
+            fields.values().for_each(|inner| each_mapping(inner, visit));
         }
-        Value::Array(items) => {
-            items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(drop_nulls);
-        }
+        Value::Array(items) => items.iter().for_each(|inner| each_mapping(inner, visit)),
         _ => {}
     }
+}
+
+fn mappings(value: &Value) -> usize {
+    let mut count = 0;
+    each_mapping(value, &mut |_| count += 1);
+    count
 }
 
 impl Document {
@@ -167,6 +211,9 @@ impl Document {
     }
 
     pub(super) fn typed<T: DeserializeOwned>(&self) -> Result<T, ManifestError> {
+        if mappings(&self.object) > MOST_MAPPINGS {
+            return Err(self.invalid(format!("it may have at most {MOST_MAPPINGS} mappings")));
+        }
         serde_path_to_error::deserialize(&self.object).map_err(|error| {
             let said = error.inner().to_string();
             let wanted = match said.rsplit_once(", expected ").map_or("a valid value", |(_, wanted)| wanted) {
@@ -180,44 +227,5 @@ impl Document {
     pub(super) fn invalid(&self, problem: String) -> ManifestError {
         let message = format!("{} \"{}\": {problem}", self.text("/kind"), self.text("/metadata/name"));
         ManifestError::Invalid { place: self.place.clone(), message }
-    }
-}
-
-/// A document whose `items` keep their places. One that is not a mapping has no fields.
-#[derive(Default)]
-struct Node {
-    fields: Map<String, Value>,
-    items: Option<Vec<Spanned<Node>>>,
-}
-
-impl<'de> Deserialize<'de> for Node {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
-    }
-}
-
-impl<'de> Visitor<'de> for Node {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("a Kubernetes object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            match key.as_str() {
-                "items" => self.items = Some(map.next_value::<Option<_>>()?.unwrap_or_default()),
-                _ => drop(self.fields.insert(key, map.next_value()?)),
-            }
-        }
-        Ok(self)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, sequence: A) -> Result<Self, A::Error> {
-        IgnoredAny.visit_seq(sequence).map(|_| self)
-    }
-
-    fn visit_str<E>(self, _: &str) -> Result<Self, E> {
-        Ok(self)
     }
 }

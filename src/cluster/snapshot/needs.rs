@@ -26,6 +26,12 @@ pub struct Needs {
     pub(super) config_maps: Names,
     pub(super) secrets: Names,
     pub(super) runtime_classes: Names,
+    pub(super) priority_classes: Names,
+    pub(super) service_accounts: Names,
+    /// The namespaces whose own labels matter.
+    pub(super) policies: Names,
+    /// The namespaces in which a pod has a ResourceClaim.
+    pub(super) devices: BTreeSet<String>,
     /// Namespaces and UIDs.
     pub(super) events: Names,
     /// Each with the node that has it.
@@ -39,6 +45,14 @@ impl Needs {
 
     pub fn add_claim(&mut self, namespace: &str, name: &str) {
         self.claims.insert((namespace.into(), name.into()));
+    }
+
+    /// For a pod that the API server has yet to see, and so has not refused.
+    pub fn add_manifest(&mut self, pod: &WholePod) {
+        self.add_pod(pod);
+        self.policies.insert((String::new(), pod.namespace().into()));
+        self.priority_classes.extend(pod.priority_class().map(|name| (String::new(), name.into())));
+        self.service_accounts.extend(pod.service_account().map(|name| (pod.namespace().into(), name.into())));
     }
 
     /// For a pod that is not Ready. One with no UID is yet to be created.
@@ -55,8 +69,11 @@ impl Needs {
         self.namespaces.insert(namespace.into());
         if pod.uid().is_none() {
             self.admitting.insert(namespace.into());
-            self.runtime_classes
-                .extend(pod.spec.runtime_class_name.clone().map(|name| (String::new(), name)));
+            self.runtime_classes.extend(pod.runtime_class().map(|name| (String::new(), name.into())));
+        }
+        if pod.node().is_none() && pod.spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty())
+        {
+            self.devices.insert(namespace.into());
         }
         self.nodes.extend(pod.node().map(|name| (String::new(), name.into())));
         pod.claims().for_each(|claim| self.add_claim(namespace, claim));

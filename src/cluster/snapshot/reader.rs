@@ -11,6 +11,8 @@ use futures::future::join_all;
 use futures::{StreamExt, join, stream};
 use k8s_openapi::api::core::v1;
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, StorageClass, VolumeAttachment};
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::{Client, Resource};
@@ -35,9 +37,6 @@ const CONCURRENT: usize = 8;
 const FEW: usize = 8;
 /// A log comes through the node's kubelet, which may be the very thing that is broken.
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
-
-const WORKLOAD_KINDS: [Kind; 6] =
-    [Kind::Deployment, Kind::StatefulSet, Kind::DaemonSet, Kind::Job, Kind::CronJob, Kind::ReplicaSet];
 
 trait Api: Resource<DynamicType = ()> + DeserializeOwned {}
 impl<K: Resource<DynamicType = ()> + DeserializeOwned> Api for K {}
@@ -86,7 +85,7 @@ impl<'a> Reader<'a> {
             self.noted(&kind.plural(), listed).map(|()| found)
         };
         let (controllers, version, ..) = join!(
-            join_all(WORKLOAD_KINDS.map(of_kind)),
+            join_all(Kind::WORKLOADS.map(of_kind)),
             Query::at("/version").get::<Info>(self.client),
             self.list::<v1::PersistentVolumeClaim, _>(namespace.unwrap_or_default(), &mut snapshot.claims),
             self.list::<v1::PersistentVolume, _>("", &mut snapshot.volumes),
@@ -113,8 +112,16 @@ impl<'a> Reader<'a> {
         self.noted(what, listed).map(|()| pods)
     }
 
+    /// What manifests are judged against: the workloads beside them, and what their pods depend on.
+    pub async fn surroundings(&self, snapshot: &mut Snapshot, needs: &Needs, namespace: Option<&str>) {
+        let ((pods, has_all), _) = join!(self.neighbours(needs), self.workloads(snapshot, namespace));
+        (snapshot.pods, snapshot.has_all_pods) = (pods, has_all);
+        self.needs(snapshot, needs).await;
+        self.usage(snapshot, needs).await;
+    }
+
     /// What some pods depend on.
-    pub async fn needs(&self, snapshot: &mut Snapshot, needs: &Needs) {
+    pub(super) async fn needs(&self, snapshot: &mut Snapshot, needs: &Needs) {
         let nodes_and_logs = async {
             if needs.placement {
                 self.list::<v1::Node, _>("", &mut snapshot.nodes).await;
@@ -124,13 +131,16 @@ impl<'a> Reader<'a> {
             snapshot.logs = self.logs(needs, &snapshot.nodes).await;
         };
         let pods = async {
-            (snapshot.pods, snapshot.has_all_pods) = self.neighbours(needs).await;
+            if !snapshot.has_all_pods {
+                (snapshot.pods, snapshot.has_all_pods) = self.neighbours(needs).await;
+            }
             let mut terms = snapshot.pods.iter().flat_map(|other| &other.anti_affinity);
             if needs.placement
                 && (needs.namespace_labels || terms.any(|term| term.namespace_selector.is_some()))
             {
                 self.list::<v1::Namespace, _>("", &mut snapshot.namespaces).await;
             }
+            self.get::<v1::Namespace, _>(&needs.policies, &mut snapshot.namespaces).await;
         };
         let claims_and_events = async {
             self.get::<v1::PersistentVolumeClaim, _>(&needs.claims, &mut snapshot.claims).await;
@@ -151,7 +161,10 @@ impl<'a> Reader<'a> {
             claims_and_events,
             self.list_in::<v1::ResourceQuota, _>(&needs.admitting, &mut snapshot.quotas),
             self.list_in::<v1::LimitRange, _>(&needs.admitting, &mut snapshot.limit_ranges),
-            self.get_each::<RuntimeClass, _>(&needs.runtime_classes, &mut snapshot.runtime_classes),
+            self.list_in::<ResourceClaim, _>(&needs.devices, &mut snapshot.resource_claims),
+            self.get::<v1::ServiceAccount, _>(&needs.service_accounts, &mut snapshot.service_accounts),
+            self.get::<PriorityClass, _>(&needs.priority_classes, &mut snapshot.priority_classes),
+            self.get::<RuntimeClass, _>(&needs.runtime_classes, &mut snapshot.runtime_classes),
             self.get_each::<v1::ConfigMap, _>(&needs.config_maps, &mut snapshot.config_maps),
             self.get_each::<v1::Secret, _>(&needs.secrets, &mut snapshot.secrets),
         );
@@ -159,7 +172,7 @@ impl<'a> Reader<'a> {
     }
 
     /// What the pods of these namespaces use.
-    pub async fn usage(&self, snapshot: &mut Snapshot, needs: &Needs) {
+    async fn usage(&self, snapshot: &mut Snapshot, needs: &Needs) {
         #[derive(Deserialize)]
         struct Sample {
             metadata: slim::Metadata,
@@ -182,6 +195,34 @@ impl<'a> Reader<'a> {
             if self.noted("real usage, from the metrics API", query.each(self.client, keep).await).is_none() {
                 break;
             }
+        }
+    }
+
+    pub(super) async fn evictions(&self, namespaces: BTreeSet<&str>) -> Vec<(String, Event)> {
+        let mut events = Vec::new();
+        for namespace in namespaces {
+            let keep = |event: v1::Event| events.push((namespace.to_owned(), event.into()));
+            self.noted(
+                "events",
+                query::<v1::Event>(namespace).fields("reason=Evicted").each(self.client, keep).await,
+            );
+        }
+        events
+    }
+
+    pub(super) async fn webhooks(&self, snapshot: &mut Snapshot) {
+        #[derive(Deserialize)]
+        struct Configuration {
+            metadata: slim::Metadata,
+            webhooks: Option<Vec<slim::Named>>,
+        }
+        for kind in ["mutatingwebhookconfiguration", "validatingwebhookconfiguration"] {
+            let keep = |Configuration { metadata, webhooks }| {
+                let names = webhooks.into_iter().flatten().map(|webhook| webhook.name);
+                snapshot.webhooks.extend(names.map(|name| (name, format!("{kind}/{}", metadata.name))));
+            };
+            let query = Query::at(format!("/apis/admissionregistration.k8s.io/v1/{kind}s"));
+            self.noted("admission webhooks", query.each(self.client, keep).await);
         }
     }
 

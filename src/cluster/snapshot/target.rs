@@ -7,36 +7,31 @@ use kube::core::Selector;
 
 use super::{Needs, Reader, Snapshot};
 use crate::cluster::controller::{Controller, Kind, NewPod};
+use crate::cluster::header::time;
 use crate::cluster::list::{Query, ReadError};
 use crate::cluster::pod::{Phase, Pod};
-use crate::cluster::slim;
 use crate::cluster::whole_pod::WholePod;
+use crate::time::Time;
 
 /// Pods of one workload mostly share their causes, so a sample of this many stands for the rest.
 const EXAMINED: usize = 20;
+
+/// The API server's words for an admission webhook that gave no answer. Its name follows, in quotes.
+pub const WEBHOOK_FAILED: &str = "failed calling webhook";
 
 pub struct Target {
     pub controller: Controller,
     /// What creates its pods: a Deployment's ReplicaSets, a CronJob's latest Job, or the workload itself.
     pub creators: Vec<Controller>,
+    /// The StatefulSet of a pod that was asked about by itself.
+    pub parent: Option<Controller>,
     /// Those that are not Ready first, then the newest.
     pub pods: Vec<WholePod>,
 }
 
 impl Target {
     pub fn of_pod(pod: WholePod) -> Self {
-        Self { controller: Controller::of_pod(&pod), creators: Vec::new(), pods: vec![pod] }
-    }
-
-    /// The namespaces that have an object of this kind and name.
-    pub async fn locate(client: &Client, kind: Kind, name: &str) -> Result<Vec<String>, ReadError> {
-        let query = kind.query(None).fields(&format!("metadata.name={name}")).metadata_only();
-        Ok(query
-            .all::<slim::Pod>(client)
-            .await?
-            .into_iter()
-            .map(|object| object.metadata.namespace)
-            .collect())
+        Self { controller: Controller::of_pod(&pod), creators: Vec::new(), parent: None, pods: vec![pod] }
     }
 
     pub async fn fetch(
@@ -47,7 +42,9 @@ impl Target {
     ) -> Result<Option<Self>, ReadError> {
         let query = kind.query(Some(namespace)).child(name);
         if kind == Kind::Pod {
-            return Ok(query.get(client).await?.map(Self::of_pod));
+            let Some(pod) = query.get::<WholePod>(client).await? else { return Ok(None) };
+            let parent = if pod.is_ready { None } else { stateful_set_of(client, &pod).await };
+            return Ok(Some(Self { parent, ..Self::of_pod(pod) }));
         }
         let Some(fields) = query.get(client).await? else { return Ok(None) };
         let controller = Controller::new(kind, fields);
@@ -67,7 +64,24 @@ impl Target {
             selected(owner, Kind::Pod).each(client, keep).await?;
         }
         pods.sort_by_key(|pod| (pod.is_ready, pod.is_settled(), Reverse(pod.header.created)));
-        Ok(Some(Self { controller, creators, pods }))
+        Ok(Some(Self { controller, creators, parent: None, pods }))
+    }
+
+    pub fn stateful_set(&self) -> Option<&Controller> {
+        self.parent.as_ref().or(Some(&self.controller)).filter(|it| it.kind == Kind::StatefulSet)
+    }
+
+    /// What its controller last said of a pod that it could not create, and since when.
+    pub fn refusal<'a>(creator: &'a Controller, snapshot: &'a Snapshot) -> Option<(&'a str, Option<Time>)> {
+        if let Some(condition) = creator.condition("ReplicaFailure") {
+            return Some((condition.message.as_deref()?, time(condition.last_transition_time.as_ref())));
+        }
+        let events = snapshot.events_of(creator.header.uid.as_deref()).into_iter();
+        let tries =
+            events.filter(|event| matches!(event.reason.as_str(), "FailedCreate" | "SuccessfulCreate"));
+        // Events of one second are in no order, so a failure wins a tie.
+        let last = tries.max_by_key(|it| (it.last, it.reason == "FailedCreate"))?;
+        (last.reason == "FailedCreate").then_some((&last.message, Some(last.first)))
     }
 
     /// The creators that have fewer pods than they want.
@@ -115,7 +129,18 @@ pub async fn read(client: &Client, targets: &[Target]) -> Snapshot {
         }
         target.unborn().inspect(|unborn| needs.add_pod(&unborn.pod));
     }
-    reader.needs(&mut snapshot, &needs).await;
+    // These two delete a pod that has failed, so only its event is left.
+    let forgetful = targets
+        .iter()
+        .map(|it| &it.controller)
+        .filter(|it| matches!(it.kind, Kind::StatefulSet | Kind::DaemonSet));
+    let evictions = reader.evictions(forgetful.map(Controller::namespace).collect());
+    snapshot.evictions = futures::join!(reader.needs(&mut snapshot, &needs), evictions).1;
+    let blames_a_webhook =
+        |it| Target::refusal(it, &snapshot).is_some_and(|(said, _)| said.contains(WEBHOOK_FAILED));
+    if targets.iter().flat_map(Target::lacking).any(blames_a_webhook) {
+        reader.webhooks(&mut snapshot).await;
+    }
     // The events may have shown that a Ready pod is in trouble after all.
     let troubled: Vec<_> = pods().filter(|pod| pod.is_settled() && !snapshot.is_settled(pod)).collect();
     if !troubled.is_empty() {
@@ -125,6 +150,14 @@ pub async fn read(client: &Client, targets: &[Target]) -> Snapshot {
     // Whatever failed is named in the snapshot, and the rest still gives an answer.
     let _ = reader.finish(&mut snapshot);
     snapshot
+}
+
+/// A pod is still explained if its StatefulSet may not be read.
+async fn stateful_set_of(client: &Client, pod: &Pod) -> Option<Controller> {
+    let owner =
+        pod.header.owner.as_ref().filter(|it| it.is_built_in() && it.workload.kind == "StatefulSet")?;
+    let query = Kind::StatefulSet.query(Some(pod.namespace())).child(&owner.workload.name);
+    Some(Controller::new(Kind::StatefulSet, query.get(client).await.ok()??))
 }
 
 fn is_live(pod: &Pod) -> bool {

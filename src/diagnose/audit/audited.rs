@@ -6,6 +6,7 @@ use crate::cluster::claim::Claim;
 use crate::cluster::controller::{Controller, Kind, Place, Strategy};
 use crate::cluster::header::Header;
 use crate::cluster::pod::{Pod, PodVolume, RunAs, VolumeSource};
+use crate::cluster::requests::Milli;
 use crate::cluster::snapshot::{Backing, Knowledge, Lookup, Snapshot};
 use crate::cluster::storage::GroupRequest;
 use crate::cluster::workload::Workload;
@@ -40,6 +41,8 @@ pub struct Use<'a> {
     /// The storage exists already, as does the PersistentVolume that is named here if it has one.
     pub holds_data: bool,
     pub persistent: Option<String>,
+    /// What its claim asks for.
+    pub size: Option<Milli>,
     pub backing: Backing<'a>,
 }
 
@@ -179,13 +182,19 @@ impl<'a> Use<'a> {
         let (name, read_only, holds_data) =
             (volume.name.clone(), volume.read_only, backing.knowledge == Knowledge::Volume);
         let persistent = backing.volume.map(|volume| volume.name.clone());
-        Self { name, read_only, claim: None, ordinal: None, holds_data, persistent, backing }
+        Self { name, read_only, claim: None, ordinal: None, holds_data, persistent, size: None, backing }
     }
 
     fn of_claim(volume: &PodVolume, claim: &Claim, snapshot: &'a Snapshot) -> Self {
         let plain = Self::new(volume, snapshot.backing(claim));
         let persistent = plain.persistent.or_else(|| claim.volume.clone());
-        Self { claim: Some(claim.name.clone()), holds_data: persistent.is_some(), persistent, ..plain }
+        Self {
+            claim: Some(claim.name.clone()),
+            holds_data: persistent.is_some(),
+            persistent,
+            size: (claim.size > 0).then_some(claim.size),
+            ..plain
+        }
     }
 
     /// `None` for a claim that does not exist, or one that starts empty each time and so costs nothing.

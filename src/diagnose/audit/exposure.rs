@@ -2,13 +2,21 @@
 
 use std::collections::HashMap;
 
-use super::VolumeSummary;
 use super::audited::{Audited, Use};
+use super::{Severity, VolumeSummary};
+use crate::cluster::requests::{Milli, UNIT};
 use crate::cluster::snapshot::Snapshot;
 use crate::kubelet::ownership::{DriverPolicy, Exemption, Mismatch};
 use crate::kubelet::refusal::Refusal;
 use crate::remedy::Situation;
 use crate::report::{DriftSample, NextStart, PodReport, VolumeReport};
+
+/// The agent's own threshold for a slow chown, and a wait that holds up a rollout.
+const WARNING_SECONDS: f64 = 10.0;
+const ERROR_SECONDS: f64 = 60.0;
+/// As ext4 is made by default, 1Gi holds 65,000 entries at most, and 100Gi 6.5 million.
+const NOTE_SIZE: Milli = (1 << 30) * UNIT;
+const ERROR_SIZE: Milli = 100 * NOTE_SIZE;
 
 /// The agents' reports by namespace and claim, or for an inline volume by its name.
 #[derive(Default)]
@@ -134,6 +142,15 @@ impl Exposure<'_> {
         pods.any(|pod| pod.fs_group == Some(self.fs_group) && pod.next_start.chowns() && pod.confirmed)
             && !self.is_under_way()
             && !self.root_mismatches().is_empty()
+    }
+
+    /// By the agents' forecast or, with none, by how much the claim can hold.
+    pub fn severity(&self) -> Severity {
+        match (self.seconds(), self.volume.size) {
+            (Some(ERROR_SECONDS..), _) | (None, Some(ERROR_SIZE..)) => Severity::Error,
+            (Some(..WARNING_SECONDS), _) | (None, Some(..=NOTE_SIZE)) => Severity::Note,
+            _ => Severity::Warning,
+        }
     }
 
     pub fn situation(&self) -> Situation {

@@ -6,7 +6,7 @@ use super::drivers::Driver;
 use super::rollout::Rollout;
 use crate::cluster::agents::Silent;
 use crate::cluster::controller::Place;
-use crate::cluster::header::Manager;
+use crate::cluster::header::{Header, Manager};
 use crate::cluster::snapshot::Knowledge;
 use crate::cluster::workload::Workload;
 use crate::forecast::Basis;
@@ -17,6 +17,10 @@ pub struct Audit {
     /// The one namespace that was looked at, if the audit was of a cluster and was so limited.
     pub namespace: Option<String>,
     pub findings: Vec<Finding>,
+    /// Findings that their owners have accepted. They do not count towards the exit status.
+    pub accepted: Vec<Finding>,
+    /// Entries of the `--accept` file that match no finding.
+    pub unused_acceptances: Vec<String>,
     pub drivers: Vec<Driver>,
     /// What could not be checked, and why.
     pub skipped: Vec<String>,
@@ -26,6 +30,7 @@ pub struct Audit {
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub code: &'static str,
+    pub severity: Severity,
     pub namespace: String,
     pub workload: Workload,
     #[serde(flatten)]
@@ -36,18 +41,48 @@ pub struct Finding {
     pub chown: Option<Box<Chown>>,
     /// In the order to take them.
     pub fix: Vec<Step>,
+    /// Why it is accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_because: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Note,
+    Warning,
+    Error,
+}
+
+impl Severity {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Note => "note",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        }
+    }
 }
 
 impl Finding {
-    pub fn new(code: &'static str, namespace: &str, workload: Workload, message: String) -> Self {
+    pub fn new(
+        code: &'static str,
+        severity: Severity,
+        header: &Header,
+        workload: Workload,
+        message: String,
+    ) -> Self {
+        let is_accepted = header.accepted.iter().any(|accepted| accepted == code);
         Self {
             code,
-            namespace: namespace.into(),
+            severity,
+            namespace: header.namespace.clone(),
             workload,
             place: None,
             message,
             chown: None,
             fix: Vec::new(),
+            accepted_because: is_accepted.then(|| "its annotation chownwatch/accept says so".into()),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::audited::Audited;
 use super::exposure::{Evidence, Exposure, Verdict, judge};
-use super::{Aim, Audit, Certainty, Chown, Finding, Step, fix, rollout};
+use super::{Aim, Audit, Certainty, Chown, Finding, Severity, Step, fix, rollout};
 use crate::cluster::snapshot::{Knowledge, Snapshot};
 use crate::kubelet::ownership::{ChangePolicy, describe};
 use crate::text::{counted, duration};
@@ -146,6 +146,8 @@ fn clash(users: &[&Exposure]) -> Finding {
         first.seconds().map(|seconds| format!(" (about {})", duration(seconds))).unwrap_or_default(),
     );
     let mut finding = finding("fsgroup-clash", &[first], message, fix::clash());
+    // Running pods can lose their files, however quick the chown.
+    finding.severity = Severity::Error;
     // Only the first pod of a rollout finds the other side's group.
     finding.chown.iter_mut().for_each(|chown| chown.rollout = None);
     finding
@@ -153,6 +155,7 @@ fn clash(users: &[&Exposure]) -> Finding {
 
 fn finding(code: &'static str, exposures: &[&Exposure], message: String, fix: Vec<Step>) -> Finding {
     let Exposure { subject, fs_group, .. } = *exposures[0];
+    let severity = exposures.iter().map(|exposure| exposure.severity()).fold(Severity::Note, Ord::max);
     let is_daemon_set = subject.workload.kind == "DaemonSet";
     let chown = Chown {
         fs_group,
@@ -166,7 +169,7 @@ fn finding(code: &'static str, exposures: &[&Exposure], message: String, fix: Ve
         place: subject.place.cloned(),
         chown: Some(chown.into()),
         fix,
-        ..Finding::new(code, subject.namespace, subject.workload.clone(), message)
+        ..Finding::new(code, severity, subject.header, subject.workload.clone(), message)
     }
 }
 
@@ -195,6 +198,6 @@ fn cost(exposure: &Exposure) -> String {
         if report.complete { "" } else { "at least " },
         counted(entries, "entry", "entries"),
         duration(seconds),
-        report.basis.map(|basis| format!(" (basis: {})", basis.as_str())).unwrap_or_default(),
+        report.basis.map(|basis| format!(", {}", basis.explanation())).unwrap_or_default(),
     )
 }

@@ -129,10 +129,11 @@ fn preflight(mut snapshot: Snapshot, objects: &[Value]) -> Audit {
             _ => "v1",
         };
         let object = with(object.clone(), "apiVersion", version.into());
-        Document { place: Place { file: "app.yaml".into(), line: 3 }, object }
+        Document { place: Place { file: "app.yaml".into(), line: 3, source: None }, object }
     };
-    let mut bundle = Bundle::new(objects.iter().map(document).collect(), "shop", &mut snapshot).unwrap();
-    bundle.add_storage(&mut snapshot);
+    let mut bundle = Bundle::default();
+    objects.iter().for_each(|object| bundle.add(document(object), "shop", &mut snapshot).unwrap());
+    bundle.complete(&mut snapshot);
     manifests(&bundle, &snapshot, &[], Aim::default())
 }
 

@@ -1,15 +1,31 @@
 //! Whether there is room for a workload now: on the nodes, and in its namespace's quotas.
 
-use super::Remark;
+use super::remark::Remark;
 use crate::cluster::controller::{Controller, Kind};
 use crate::cluster::pod::Pod;
-use crate::cluster::requests::{Milli, amount, show};
-use crate::diagnose::selectors;
+use crate::cluster::requests::{Amounts, Milli, UNIT, amount, show};
+use crate::diagnose::audit::Severity;
+use crate::diagnose::why::neighbours::Neighbours;
 use crate::diagnose::why::placement::Filters;
 use crate::diagnose::why::sites::{Site, Sites};
 use crate::diagnose::why::subject::Subject;
 use crate::diagnose::why::{Code, admission};
 use crate::text::counted;
+
+/// What leaves room for too few pods.
+struct Shortage {
+    room: Milli,
+    reason: String,
+    fix: &'static str,
+}
+
+/// The nodes that would take a pod if they were empty, as they are now.
+struct Open<'a> {
+    subject: &'a Subject<'a>,
+    requests: &'a Amounts,
+    sites: Vec<&'a Site<'a>>,
+    all: &'a Sites<'a>,
+}
 
 /// `empty` and `full` are the same nodes, without and with their pods.
 pub fn on_nodes(
@@ -19,90 +35,127 @@ pub fn on_nodes(
     empty: &Sites,
     full: &Sites,
 ) -> Option<Remark> {
-    let (cluster, pod, wanted) = (subject.cluster, subject.pod, Milli::from(workload.wanted));
+    let cluster = subject.cluster;
     if !cluster.has_all_pods
         || !cluster.nodes.is_listed("")
         || workload.kind == Kind::DaemonSet
-        || pod.node().is_some()
+        || subject.pod.node().is_some()
     {
         return None;
     }
     let filters = Filters::alone(subject);
-    let (mut open, mut away) = (Vec::new(), 0);
+    let (mut sites, mut away) = (Vec::new(), 0);
     for (bare, site) in empty.all.iter().zip(&full.all) {
         let faults = filters.judge(bare).faults;
         if faults.is_empty() {
-            open.push(site);
+            sites.push(site);
         } else if faults.iter().all(|fault| fault.is_passing()) {
             away += 1;
         }
     }
-    let avoids_itself = pod.anti_affinity.iter().any(|term| {
-        term.topology_key == "kubernetes.io/hostname"
-            && selectors::selects(term.label_selector.as_ref(), &pod.labels)
-    });
-    let one_a_node = avoids_itself || !pod.ports.is_empty();
-    let own = |site: &Site| {
-        running.iter().filter(|other| other.node() == Some(site.name)).copied().collect::<Vec<_>>()
-    };
-    let free = |site: &Site, resource: &str, replaced: bool| {
-        let held = |other: &Pod| {
-            if resource == "pods" { filters.requests["pods"] } else { amount(&other.requests, resource) }
-        };
-        site.free(pod, resource) + if replaced { own(site).into_iter().map(held).sum() } else { 0 }
-    };
-    let room = |replaced: bool| -> Milli {
-        let on = |site: &&Site| {
-            let fit = filters
-                .requests
-                .iter()
-                .map(|(resource, each)| free(site, resource, replaced).max(0) / each)
-                .min()
-                .unwrap_or(0);
-            if one_a_node { fit.min((replaced || own(site).is_empty()).into()) } else { fit }
-        };
-        open.iter().map(on).sum()
-    };
-
-    let replaced = room(true) < wanted;
-    let (problem, fix) = if replaced {
+    let open = Open { subject, requests: &filters.requests, sites, all: full };
+    let (mut message, fix) = if let Some(Shortage { room, reason, fix }) =
+        open.shortage(workload.wanted.into(), running)
+    {
+        let wanted = counted(workload.wanted.into(), "pod", "pods");
         let once = if running.is_empty() { "" } else { ", even in place of those that run" };
-        let wanted = counted(wanted as u64, "pod", "pods");
+        (format!("It wants {wanted}, and today there is room for {room}{once}. {reason}"), fix)
+    } else if !running.is_empty() && workload.strategy.needs_surge {
+        let problem = "A rollout must start a surge pod before it may stop an old one, and today there is no room for it";
         (
-            format!("it wants {wanted}, and there is room for {}{once}", room(true)),
-            "Add a node, free some room, or lower the requests",
+            format!("{problem}. {}", open.shortage(1, &[])?.reason),
+            "Set maxUnavailable to 1 or more, or add a node",
         )
-    } else if !running.is_empty() && workload.strategy.needs_surge && room(false) == 0 {
-        let problem =
-            "a rollout must start a surge pod before it may stop an old one, and there is no room for it";
-        (problem.into(), "Set maxUnavailable to 1 or more, add a node, or lower the requests")
     } else {
         return None;
     };
-    let sums = filters.requests.iter().filter_map(|(resource, each)| {
-        let best = open.iter().max_by_key(|site| free(site, resource, replaced))?;
-        let most = show(resource, free(best, resource, replaced).max(0));
-        match resource.as_str() {
-            "pods" => (most == "0").then(|| ". Each node has all the pods that it allows".into()),
-            _ => Some(format!(
-                ". A pod requests {} {resource}, and {} has the most free, {most}",
-                show(resource, *each),
-                best.name
-            )),
-        }
-    });
-    let limit = if one_a_node { ". Its host port or anti-affinity allows one pod a node" } else { "" };
-    let mut message = format!(
-        "Its pod would fit an empty node, but the cluster is full right now: {problem}{}{limit}",
-        sums.collect::<String>()
-    );
     if away > 0 {
         message += &format!(
             ". {} cordoned or not Ready",
             counted(away, "node that it could use is", "nodes that it could use are")
         );
     }
-    Some(Remark { code: "no-room-now", message, fix: fix.into() })
+    Some(Remark::new("no-room-now", message, fix).only(Severity::Warning))
+}
+
+impl Open<'_> {
+    /// The first thing that leaves room for fewer than `wanted` pods, once those in `replaced` have gone.
+    fn shortage(&self, wanted: Milli, replaced: &[&Pod]) -> Option<Shortage> {
+        let pod = self.subject.pod;
+        let fitting =
+            |site: &Site, resource: &str| self.free(site, resource, replaced) / self.requests[resource];
+        let room_on =
+            |site: &Site| self.requests.keys().map(|resource| fitting(site, resource)).min().unwrap_or(0);
+        let mut rooms: Vec<_> = self.sites.iter().map(|site| (site.node, room_on(site))).collect();
+        let room = rooms.iter().map(|(_, room)| room).sum();
+        if room < wanted {
+            let scarcest = self.requests.keys().min_by_key(|resource| {
+                self.sites.iter().map(|site| fitting(site, resource)).sum::<Milli>()
+            })?;
+            let most = self.sites.iter().map(|site| self.free(site, scarcest, replaced)).max();
+            let reason = match (scarcest.as_str(), most) {
+                (_, None) => "No node that it could use is in service".into(),
+                ("pods", _) => "The nodes have as many pods as they allow".into(),
+                (resource, Some(most)) => {
+                    format!(
+                        "Each pod requests {} {resource}, and no node has more than {} free",
+                        show(resource, self.requests[resource]),
+                        show(resource, most)
+                    )
+                }
+            };
+            return Some(Shortage { room, reason, fix: "Add a node, free some room, or lower the requests" });
+        }
+        if let Some(port) = pod.ports.first() {
+            let clashes = |other: &Pod| {
+                other.ports.iter().any(|held| pod.ports.iter().any(|own| own.clashes_with(held)))
+            };
+            for (site, (_, room)) in self.sites.iter().zip(&mut rooms) {
+                let is_taken = site
+                    .rivals(pod)
+                    .any(|other| clashes(other) && !replaced.iter().any(|gone| gone.is_same(other)));
+                *room = if is_taken { 0 } else { 1.min(*room) };
+            }
+            let room = rooms.iter().map(|(_, room)| room).sum();
+            if room < wanted {
+                let reason = format!("Only one pod on a node can have host port {port}");
+                return Some(Shortage {
+                    room,
+                    reason,
+                    fix: "Use a Service in place of the hostPort, or add a node",
+                });
+            }
+        }
+        let neighbours = Neighbours::new(self.subject, self.all, replaced);
+        let room = neighbours.room_apart(&rooms);
+        if room < wanted {
+            let reason = match pod.anti_affinity.first() {
+                Some(term) => format!(
+                    "Its anti-affinity keeps it from sharing a {} with the pods that it names",
+                    term.topology_key
+                ),
+                None => "The anti-affinity of other pods keeps it away".into(),
+            };
+            return Some(Shortage {
+                room,
+                reason,
+                fix: "Make the anti-affinity a preference, or add nodes where it has no pod",
+            });
+        }
+        let room = neighbours.room_spread(&rooms);
+        let reason = "Its topology spread lets no domain get far ahead of one that has no more room".into();
+        (room < wanted).then_some(Shortage {
+            room,
+            reason,
+            fix: "Relax the constraint, or add room in every domain",
+        })
+    }
+
+    fn free(&self, site: &Site, resource: &str, replaced: &[&Pod]) -> Milli {
+        let held = |other: &&Pod| if resource == "pods" { UNIT } else { amount(&other.requests, resource) };
+        let released: Milli = replaced.iter().filter(|other| other.node() == Some(site.name)).map(held).sum();
+        (site.free(self.subject.pod, resource) + released).max(0)
+    }
 }
 
 pub fn in_quotas(workload: &Controller, subject: &Subject, running: &[&Pod]) -> Option<Remark> {
@@ -118,9 +171,5 @@ pub fn in_quotas(workload: &Controller, subject: &Subject, running: &[&Pod]) -> 
         admission::overruns(&quota, &charge)
     });
     let message = Some(overruns.collect::<Vec<_>>().join(". ")).filter(|sums| !sums.is_empty())?;
-    Some(Remark {
-        code: Code::QuotaExceeded.as_str(),
-        message,
-        fix: "Raise the quota, or ask for less".into(),
-    })
+    Some(Remark::new(Code::QuotaExceeded.as_str(), message, "Raise the quota, or ask for less"))
 }

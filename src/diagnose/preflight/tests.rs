@@ -32,14 +32,19 @@ fn each_bundle_has_exactly_its_findings() {
             "template": {"metadata": {"labels": {"app": "web"}}, "spec": spec},
         }});
         let objects = case.beside.into_iter().chain([merged(deployment, &case.workload)]);
-        let documents =
-            objects.map(|object| Document { place: Place { file: "web.yaml".into(), line: 1 }, object });
+        let documents = objects.map(|object| Document {
+            place: Place { file: "web.yaml".into(), line: 1, source: None },
+            object,
+        });
         let mut cluster = case.world.snapshot();
-        let mut bundle = Bundle::new(documents.collect(), "shop", &mut cluster).unwrap();
-        bundle.add_storage(&mut cluster);
+        let mut bundle = Bundle::default();
+        documents.for_each(|document| bundle.add(document, "shop", &mut cluster).unwrap());
+        bundle.complete(&mut cluster);
 
-        let findings = super::audit(&bundle, world::context(&cluster)).findings;
-        let text: String = findings.iter().map(|finding| finding.message.as_str()).collect();
+        let audit = super::audit(&bundle, &[], world::context(&cluster));
+        let (findings, skipped) = (audit.findings, audit.skipped.concat());
+        let text: String =
+            findings.iter().map(|finding| finding.message.as_str()).chain([&*skipped]).collect();
         assert_eq!(
             findings.iter().map(|finding| finding.code).collect::<Vec<_>>(),
             case.expect,

@@ -61,7 +61,7 @@
   container: &three {resources: {requests: {cpu: 3}}}
   world: {pods: {other: {spec: {containers: [*three]}}}}
   expect: [no-room-now]
-  says: ["n1 has the most free, 1"]
+  says: ["requests 3 cpu, and no node has more than 1 free"]
 
 - name: the version that runs leaves no room for the surge
   container: *three
@@ -76,7 +76,7 @@
   container: {ports: [{containerPort: 80, hostPort: 80}]}
   workload: {spec: {replicas: 2}}
   expect: [no-room-now]
-  says: [room for 1]
+  says: [room for 1, host port 80/TCP]
 
 - {name: a selector that no node meets, spec: {nodeSelector: {disk: ssd}}, expect: [node-selector-mismatch]}
 - {name: is in order for a DaemonSet, spec: {nodeSelector: {disk: ssd}}, workload: {kind: DaemonSet}}
@@ -94,3 +94,94 @@
     usage: {web-1: {cpu: 12000000n, memory: 10Mi}, web-2: {cpu: 3m, memory: 700Mi}}
   expect: [request-far-above-usage]
   says: ["requests 1 cpu, and its busiest running copy uses 12m. That"]
+
+- name: replicas that avoid each other need a domain each, and the cluster is not called full
+  spec: &apart
+    affinity:
+      podAntiAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution: [&web {topologyKey: zone, labelSelector: {matchLabels: {app: web}}}]
+  workload: {spec: {replicas: 2}}
+  world: {nodes: &zoned {n1: &east {metadata: {labels: {zone: east}}}, n2: *east}}
+  expect: [no-room-now]
+  says: [room for 1, anti-affinity]
+
+- name: so does a surge pod
+  spec: *apart
+  world: &older {nodes: *zoned, pods: {web-1: {metadata: {labels: {app: web, pod-template-hash: old}}}}}
+  expect: [no-room-now]
+  says: [surge pod]
+
+- name: unless it avoids only its own revision
+  spec: {affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{<<: *web, matchLabelKeys: [pod-template-hash]}]}}}
+  world: *older
+
+- name: a domain that takes no pod holds the spread back
+  spec: {topologySpreadConstraints: [{<<: *web, maxSkew: 1, whenUnsatisfiable: DoNotSchedule}]}
+  workload: {spec: {replicas: 2}}
+  world: {nodes: {n1: *east, n2: {metadata: {labels: {zone: west}}, spec: {taints: [{key: a, effect: NoSchedule}]}}}}
+  expect: [no-room-now]
+  says: [topology spread]
+
+- name: each thing that admission looks up
+  spec: {serviceAccountName: ledger, priorityClassName: urgent, runtimeClassName: vm}
+  expect: [admission-denied, admission-denied, admission-denied]
+  says: [ServiceAccount shop/ledger, PriorityClass urgent, RuntimeClass vm]
+
+- name: which the bundle or every cluster may have
+  spec: {serviceAccountName: ledger, priorityClassName: system-node-critical}
+  beside: [{apiVersion: v1, kind: ServiceAccount, metadata: {name: ledger}}]
+
+- name: a request above the default limit
+  container: {resources: {requests: {memory: 256Mi}}}
+  world: {limitranges: {small: {spec: {limits: [{type: Container, default: {memory: 128Mi}}]}}}}
+  expect: [admission-denied]
+  says: ['above its limit of 128Mi, the default of LimitRange "small"']
+
+- name: a quota needs requests
+  world: {quotas: {team: {spec: {hard: {requests.cpu: 3}}}}}
+  expect: [admission-denied]
+
+- name: Pod Security, by a namespace in the bundle
+  beside: [{apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {pod-security.kubernetes.io/enforce: restricted}}}]
+  expect: [admission-denied]
+  says: ["runAsNonRoot: true (container main)"]
+
+- {name: a limit in thousandths, container: {resources: {limits: {memory: 512m}}}, expect: [memory-unit], says: [limit of 512m]}
+- {name: an unknown probe port, container: {livenessProbe: {tcpSocket: {port: db}}}, expect: [probe-port-not-found]}
+- {name: a group out of range, spec: {securityContext: {fsGroup: -5}}, expect: [admission-denied]}
+- {name: a mount with no volume, container: {volumeMounts: [{name: data}]}, expect: [admission-denied]}
+
+- name: a subPath that names no key
+  container: {volumeMounts: [{name: etc, mountPath: /etc/a, subPath: b}]}
+  spec: {volumes: [{name: etc, configMap: {name: etc}}]}
+  beside: [{apiVersion: v1, kind: ConfigMap, metadata: {name: etc}, data: {a: x}}]
+  expect: [configmap-not-found]
+
+- name: a custom resource's class
+  beside: [{apiVersion: monitoring.coreos.com/v1, kind: Prometheus, metadata: {name: k8s}, spec: {storage: {volumeClaimTemplate: {spec: {storageClassName: fast}}}}}]
+  expect: [storageclass-not-found]
+  says: ["any pods that they make: Prometheus"]
+
+- name: a rolling update cannot share a ReadWriteOncePod claim
+  spec: *claimed
+  world: &exclusive
+    claims: {data: {spec: {volumeName: pv, accessModes: [ReadWriteOncePod]}, status: {phase: Bound}}}
+    volumes: {pv: {}}
+  expect: [pvc-in-use]
+
+- {name: which Recreate need not, spec: *claimed, world: *exclusive, workload: {spec: {strategy: {type: Recreate}}}}
+
+- name: a Secret that a hook may make is not checked
+  container: &secret {envFrom: [{secretRef: {name: admission}}]}
+  beside:
+    - &hook
+      apiVersion: batch/v1
+      kind: Job
+      metadata: {name: certs, annotations: {helm.sh/hook: pre-install}}
+      spec: {template: {spec: {containers: [{name: make, args: [--secret-name=admission]}]}}}
+  says: ["hook creates these, which do not exist yet: Secret shop/admission"]
+
+- name: but a hook that neither names it nor may create one is no excuse
+  container: *secret
+  beside: [{<<: *hook, spec: {template: {spec: {containers: [{name: migrate}]}}}}]
+  expect: [secret-not-found]

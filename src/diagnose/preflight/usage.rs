@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::core::v1::Container;
 
-use super::Remark;
+use super::remark::Remark;
 use crate::cluster::pod::Pod;
 use crate::cluster::requests::{Milli, UNIT, amount, requested, show};
+use crate::diagnose::audit::Severity;
 use crate::diagnose::why::subject::Subject;
 
 /// The metrics API has one recent sample and no peaks, so only a wide gap means anything.
@@ -25,9 +26,7 @@ pub fn oversized(subject: &Subject, running: &[&Pod]) -> Option<Remark> {
     };
     let gaps: Vec<_> =
         subject.pod.containers().flat_map(|it| LEAST_EXCESS.map(|limit| gap(it, limit))).flatten().collect();
-    (!gaps.is_empty()).then(|| Remark {
-        code: "request-far-above-usage",
-        message: gaps.join(". ") + ". That is one recent sample, not a peak",
-        fix: "Check the peak in your monitoring, and lower the request to a margin above it".into(),
-    })
+    let message = gaps.join(". ") + ". That is one recent sample, not a peak";
+    let fix = "Check the peak in your monitoring, and lower the request to a margin above it";
+    (!gaps.is_empty()).then(|| Remark::new("request-far-above-usage", message, fix).only(Severity::Note))
 }

@@ -3,6 +3,7 @@
 use serde::{Serialize, Serializer};
 
 use super::next::Next;
+use crate::cluster::whole_pod::ConfigKind;
 
 /// In the order that a pod meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +19,7 @@ pub enum Layer {
     Init,
     Start,
     Probes,
+    Deletion,
 }
 
 impl Layer {
@@ -62,8 +64,7 @@ codes! {
     Admission:
         QuotaExceeded = "quota-exceeded",
         AdmissionDenied = "admission-denied",
-        PodsMissing = "pods-missing",
-        PodTerminating = "pod-terminating";
+        PodsMissing = "pods-missing";
     Scheduling:
         SchedulingGated = "scheduling-gated",
         SchedulerNotResponding = "scheduler-not-responding",
@@ -117,6 +118,8 @@ codes! {
         SelinuxRelabel = "selinux-relabel",
         ContainerCreateFailed = "container-create-failed",
         ContainerCrashing = "container-crashing",
+        ContainerFinished = "container-finished",
+        PostStartRunning = "post-start-running",
         PodFailed = "pod-failed",
         Starting = "starting";
     Probes:
@@ -124,6 +127,8 @@ codes! {
         LivenessProbeFailing = "liveness-probe-failing",
         ReadinessProbeFailing = "readiness-probe-failing",
         ReadinessGateUnmet = "readiness-gate-unmet";
+    Deletion:
+        PodTerminating = "pod-terminating";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -159,7 +164,7 @@ pub struct Cause {
     pub claim: Option<String>,
     /// The ConfigMap or Secret that it is about.
     #[serde(skip)]
-    pub config: Option<String>,
+    pub config: Option<(ConfigKind, String)>,
     pub exit_code: Option<i32>,
     /// A container's last log lines.
     pub log: Vec<String>,
@@ -235,7 +240,7 @@ impl Cause {
 }
 
 /// The first few of `items`, and a count of the rest.
-pub(super) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+pub(in crate::diagnose) fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown = items.by_ref().take(4).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
     match items.count() {

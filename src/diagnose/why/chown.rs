@@ -6,7 +6,7 @@
 use super::subject::{Mounted, Subject};
 use super::{Cause, Code, Next, Progress};
 use crate::cluster::event::Event;
-use crate::kubelet::ownership::DriverPolicy;
+use crate::kubelet::ownership::{DriverPolicy, Plugin};
 use crate::kubelet::paths::PodUid;
 use crate::remedy::Situation;
 use crate::report::{ChownReport, NodeReport, VolumeReport};
@@ -19,7 +19,7 @@ const SLOW_SECONDS: f64 = 3.0;
 const ANNOUNCED_SECONDS: f64 = 60.0;
 const ANNOUNCED_FROM: u32 = 33;
 
-const BY_KUBELET: &str = "VolumePermissionChangeInProgress";
+pub const BY_KUBELET: &str = "VolumePermissionChangeInProgress";
 
 pub fn is_conceivable(subject: &Subject) -> bool {
     let pod = subject.pod;
@@ -33,10 +33,47 @@ pub fn causes(subject: &Subject, explained: bool) -> Vec<Cause> {
     let volumes = subject.mounted();
     let proven: Vec<_> =
         volumes.iter().filter_map(|it| measured(subject, it).or_else(|| announced(subject, it))).collect();
-    if !proven.is_empty() || explained || report(subject).is_some() {
+    if !proven.is_empty() || explained {
         return proven;
     }
-    possible(subject, &volumes).into_iter().collect()
+    match report(subject) {
+        Some(report) => Vec::from_iter(behind_a_lock(subject, &volumes, report)),
+        None => Vec::from_iter(possible(subject, &volumes)),
+    }
+}
+
+/// The kubelet holds a lock through a local volume's chown. It has one for each CPU, and picks it by a hash of the
+/// volume's path, so an unrelated local volume can wait for the same one.
+fn behind_a_lock(subject: &Subject, volumes: &[Mounted], report: &NodeReport) -> Option<Cause> {
+    let own = volumes.iter().find(|it| it.storage.is_some_and(|storage| storage.plugin == Plugin::Local))?;
+    let waited = subject.setting_up_for().filter(|&waited| waited >= SLOW_SECONDS)?;
+    let others = report
+        .volumes
+        .iter()
+        .filter(|other| Some(&other.driver) == own.storage.map(|storage| &storage.driver));
+    let (other, chown) = others.filter_map(|other| Some((other, other.chowns.first()?))).next()?;
+    let summary = format!(
+        "The set-up of {} may be waiting for the chown of another local volume on the node",
+        own.describe()
+    );
+    let left = chown
+        .remaining_seconds
+        .map(|left| format!(", with about {} left", duration(left)))
+        .unwrap_or_default();
+    let details = [
+        format!("The kubelet is chowning {} for pod {}/{}{left}", other.volume, other.namespace, chown.pod),
+        "It sets up local volumes under a few shared locks, and holds one through each chown".into(),
+    ];
+    let next = Next::in_place(
+        "Wait for that chown. Setting OnRootMismatch on that pod's workload spares both next time",
+    );
+    Some(
+        Cause::new(Code::ChownInProgress, summary, next)
+            .possible()
+            .waiting()
+            .with(details)
+            .lasting(Some(waited)),
+    )
 }
 
 /// Whether there is evidence of a chown of this volume later than `time`.

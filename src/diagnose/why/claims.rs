@@ -3,6 +3,8 @@
 mod binding;
 mod reach;
 
+use k8s_openapi::api::storage::v1::StorageClass;
+
 pub(super) use self::reach::Reach;
 use super::cause::some_of;
 use super::subject::Subject;
@@ -65,7 +67,7 @@ impl<'a> Inquiry<'a> {
     fn cause(&self) -> Option<Cause> {
         let (name, phase) = (self.name, self.claim.phase);
         if let Some(deleted) = self.claim.deleted {
-            let next = Next::restarting(
+            let next = Next::stopping(
                 "Deletion cannot be undone. Set the volume's reclaim policy to Retain to keep its data, \
                  stop the pods that use the claim, and create it again",
             );
@@ -122,9 +124,8 @@ impl<'a> Inquiry<'a> {
             holder.name(),
             holder.node()?
         );
-        let next = Next::restarting(
-            "Stop the other pod. A Deployment with such a claim needs the Recreate strategy",
-        );
+        let next =
+            Next::stopping("Stop the other pod. A Deployment with such a claim needs the Recreate strategy");
         let cause = Cause::new(Code::PvcInUse, summary, next).lasting(self.subject.age());
         Some(if holder.is_terminating() { cause.waiting() } else { cause })
     }
@@ -176,17 +177,25 @@ impl<'a> Inquiry<'a> {
             (None, Some(class)) if self.said("ProvisioningFailed").any(|event| !is_about_class(event)) => {
                 self.provisioning(&class.provisioner)
             }
-            _ if waits && !selected => self.subject.pod.node().map(|_| {
+            // The fault is the choice of a node, and is told among the scheduler's.
+            (_, Some(class)) if waits && self.is_chosen_in_vain(class) => None,
+            (_, Some(class)) if waits && selected => self.provisioning(&class.provisioner),
+            _ if waits => self.subject.pod.node().map(|_| {
                 let summary = format!(
                     "Claim \"{}\" waits for the scheduler, which a pod with nodeName bypasses",
                     self.name
                 );
-                let next = Next::restarting("Replace nodeName with a nodeSelector on kubernetes.io/hostname");
+                let next = Next::editing("Replace nodeName with a nodeSelector on kubernetes.io/hostname");
                 Cause::new(Code::PvcUnbound, summary, next).lasting(self.subject.age())
             }),
             (Some(volume), _) => self.binding(&volume.name),
             (None, class) => self.provisioning(&class?.provisioner),
         }
+    }
+
+    fn is_chosen_in_vain(&self, class: &StorageClass) -> bool {
+        let is_gone = |node: &String| self.subject.cluster.nodes.named(node).is_missing();
+        self.claim.selected_node.as_ref().is_some_and(|node| is_gone(node) || !binding::provisions(class))
     }
 
     /// For a user who may not read volumes or classes.

@@ -2,17 +2,26 @@
 
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Probe};
 
-use super::output::{self, Mask};
+use super::cause::some_of;
+use super::mask::Mask;
+use super::mistakes::{self, Mistake};
 use super::subject::{Subject, waiting_message, waiting_reason};
-use super::{Cause, Code, Layer, Next, config};
+use super::{Cause, Code, Layer, Next, access, config};
 use crate::cluster::event::Event;
 use crate::cluster::header::time;
+use crate::cluster::pod::RECENT_SECONDS;
 use crate::cluster::requests::{Role, limited, show};
+use crate::cluster::snapshot::LogKey;
 use crate::text::{counted, duration};
 use crate::time::Time;
 
-/// The kubelet forgets a container's back-off once it has run this long.
-const RECOVERED_SECONDS: f64 = 600.0;
+/// A container is over its crash once it has run this many times as long as before, and this long besides.
+const RECOVERY_FACTOR: f64 = 2.0;
+const RECOVERY_SECONDS: f64 = 20.0;
+/// A hook, or the rest of a Job's containers, may take this long without being stuck.
+const USUAL_SECONDS: f64 = 60.0;
+/// Of a termination message or a probe's output.
+const LINES_SHOWN: usize = 8;
 /// Times are whole seconds, and a status takes a moment to arrive.
 const SLACK_SECONDS: f64 = 3.0;
 
@@ -54,8 +63,11 @@ impl<'a> Run<'a> {
                 .as_deref()
                 .filter(|_| self.role == Role::App));
             let stopped_with_pod = self.role == Role::Sidecar && self.subject.pod.has_ended();
-            return ((end.exit_code != 0 || policy == Some("Always")) && !stopped_with_pod)
-                .then(|| self.ended(end, false))?;
+            return match end.exit_code {
+                _ if stopped_with_pod => None,
+                0 if policy != Some("Always") => self.finished(end),
+                _ => self.ended(end, false),
+            };
         }
         if let Some(running) = &state.running {
             return self.running(time(running.started_at.as_ref())?, last);
@@ -71,8 +83,49 @@ impl<'a> Run<'a> {
                 Some(end) => self.ended(end, true),
                 None => Some(self.not_created(said)),
             },
+            "ContainerCreating" | "PodInitializing" => self.in_hook(),
             _ => None,
         }
+    }
+
+    /// A container that has done its work is not Ready, and its pod ends only when the others do.
+    fn finished(&self, end: &ContainerStateTerminated) -> Option<Cause> {
+        let apps = self.subject.pod.status.container_statuses.iter().flatten();
+        let running = some_of(
+            apps.filter(|it| it.state.as_ref().is_some_and(|it| it.running.is_some())).map(|it| &it.name),
+        );
+        if self.role != Role::App || running.is_empty() {
+            return None;
+        }
+        let owner = self.subject.pod.header.workload("pod").kind;
+        let summary = format!(
+            "The {} has exited with code 0, but {running} still runs and keeps the {owner} open",
+            self.name()
+        );
+        let next = Next::editing(format!(
+            "If {running} only serves it, make that a sidecar: move it to initContainers, with restartPolicy: Always"
+        ));
+        let cause = Cause::new(Code::ContainerFinished, summary, next).reported();
+        Some(Cause {
+            exit_code: Some(0),
+            ..cause.overdue_after(USUAL_SECONDS, self.subject.context.since(time(end.finished_at.as_ref())))
+        })
+    }
+
+    /// The kubelet shows a container as running only once its postStart hook has returned.
+    fn in_hook(&self) -> Option<Cause> {
+        self.spec.lifecycle.as_ref()?.post_start.as_ref()?;
+        let started =
+            self.events(&["Started", "Created"]).next().filter(|event| self.subject.is_current(event))?;
+        let summary = format!(
+            "The postStart hook of {} has not returned, and nothing else starts until it does",
+            self.name()
+        );
+        let next = Next::editing(
+            "Make the hook return: run long work in the background, or in the container's command",
+        );
+        let cause = Cause::new(Code::PostStartRunning, summary, next);
+        Some(cause.overdue_after(USUAL_SECONDS, self.subject.ago(started.last)))
     }
 
     fn name(&self) -> String {
@@ -116,15 +169,13 @@ impl<'a> Run<'a> {
         if let Some((check, _)) = self.kill().filter(|(_, at)| *at > started) {
             return Some(self.failing(check, false));
         }
-        // A run that has not yet outlasted the one before may be only the moment between two crashes.
-        let in_loop = |end: &&ContainerStateTerminated| {
-            let repeats = !self.status.ready || self.status.restart_count > 1 || self.killer(end).is_some();
-            repeats
-                && lifetime(end)
-                    .is_some_and(|before| before < RECOVERED_SECONDS && age <= before + SLACK_SECONDS)
-        };
-        if let Some(end) = last.filter(in_loop) {
-            return self.ended(end, true);
+        // A run that has not yet far outlasted the one before may be only the time between two crashes.
+        if let Some(end) = last
+            && let Some(before) = lifetime(end).or(Some(0.0))
+            && age < (RECOVERY_FACTOR * before + RECOVERY_SECONDS).min(RECENT_SECONDS)
+            && let Some(cause) = self.ended(end, true)
+        {
+            return Some(if age > before + SLACK_SECONDS { cause.waiting() } else { cause });
         }
         if self.role == Role::Init {
             let next = Next::in_place("Wait, or find out what it waits for").run(self.logs_command(false));
@@ -198,7 +249,7 @@ impl<'a> Run<'a> {
             ),
             (_, code) => (
                 format!("exits with code {code}"),
-                "Read its log, and correct its image, command or settings",
+                "Correct what its log complains of, in its image, command or settings",
             ),
         };
         let app_has_run = (self.subject.pod.status.container_statuses.iter().flatten())
@@ -212,14 +263,21 @@ impl<'a> Run<'a> {
         let cause = Cause::new(
             code,
             format!("The {} {what}", self.name()),
-            Next::restarting(next).run(self.logs_command(previous)),
+            Next::editing(next).run(self.logs_command(previous)),
         );
-        let cause = cause
-            .with([history])
-            .with(self.mask.lines(said).into_iter().take(8))
-            .reported()
-            .lasting(self.unready_for());
-        Some(Cause { exit_code: Some(end.exit_code), ..self.with_output(cause, previous, said) })
+        let cause = cause.with([history]).with(self.last_lines(said)).reported().lasting(self.unready_for());
+        let mut cause = Cause { exit_code: Some(end.exit_code), ..self.with_output(cause, previous, said) };
+        let mut mounts =
+            self.spec.volume_mounts.iter().flatten().filter(|mount| said.contains(&mount.mount_path));
+        if let Some(missing) = mounts.find_map(|mount| config::sub_path(self.subject, mount)) {
+            cause = blaming(cause, Some(Mistake { text: missing.summary, next: missing.next }));
+        }
+        Some(blaming(cause, mistakes::memory_limit(self.spec)))
+    }
+
+    fn last_lines(&self, text: &str) -> Vec<String> {
+        let mut lines = self.mask.lines(text);
+        lines.split_off(lines.len().saturating_sub(LINES_SHOWN))
     }
 
     fn failing(&self, check: Check, previous: bool) -> Cause {
@@ -231,20 +289,24 @@ impl<'a> Run<'a> {
                 Code::LivenessProbeFailing,
                 "Correct the probe, or add a startupProbe if it is only slow to start",
             ),
-            Check::Readiness => {
-                (Code::ReadinessProbeFailing, "Correct the probe; mending what it tests restarts nothing")
-            }
+            Check::Readiness => (
+                Code::ReadinessProbeFailing,
+                "If the program is healthy, correct the probe. If not, the pod turns Ready by itself once the program is",
+            ),
         };
         let name = format!("{check:?}").to_lowercase();
         let summary = format!("The {name} probe of {} fails", self.name());
         let failure = self.last_failure(check);
         let said = failure.map_or("", |event| &event.message);
-        let cause = Cause::new(code, summary, Next::restarting(effect).run(self.logs_command(previous)))
+        let cause = Cause::new(code, summary, Next::editing(effect).run(self.logs_command(previous)))
             .with(self.probe(check).and_then(describe).into_iter().flat_map(|probe| self.mask.lines(&probe)))
-            .with(self.mask.lines(said).into_iter().take(8))
+            .with(self.last_lines(said))
             .reported_if(failure.is_some() || self.kill().is_some())
             .lasting(self.unready_for());
-        self.with_output(cause, previous, said)
+        blaming(
+            self.with_output(cause, previous, said),
+            self.probe(check).and_then(|it| mistakes::probe_port(self.spec, it)),
+        )
     }
 
     fn not_created(&self, said: &str) -> Cause {
@@ -272,7 +334,7 @@ impl<'a> Run<'a> {
                 "The runtime {verb} relabelling every file on {on} for SELinux, before it creates {}",
                 self.name()
             );
-            let next = Next::restarting(
+            let next = Next::editing(
                 "Wait. fsGroupChangePolicy has no effect on this; to avoid it, set seLinuxOptions.level and \
                  seLinuxChangePolicy: MountOption, with a driver that has seLinuxMount",
             );
@@ -281,21 +343,28 @@ impl<'a> Run<'a> {
                 if said.contains("relabel") && said.contains("failed") { cause } else { cause.waiting() };
             if proven { cause.reported() } else { cause.possible() }
         } else {
-            let next = Next::restarting("Correct what the message names");
+            let next = Next::editing(if said.contains("runAsNonRoot") {
+                "Set runAsUser to the number of a user other than root"
+            } else {
+                "Correct what the message names"
+            });
             Cause::new(Code::ContainerCreateFailed, format!("The {} cannot be created", self.name()), next)
                 .reported()
         };
-        cause
-            .at(if self.role != Role::App { Layer::Init } else { Layer::Start })
-            .with(self.mask.lines(said))
-            .lasting(self.unready_for())
+        let layer = if self.role == Role::App { Layer::Start } else { Layer::Init };
+        blaming(
+            cause.at(layer).with(self.mask.lines(said)).lasting(self.unready_for()),
+            mistakes::memory_limit(self.spec),
+        )
     }
 
+    /// The time since the pod was last Ready, less any wait for its volumes or its init containers.
     fn unready_for(&self) -> Option<f64> {
-        self.subject
-            .changed("Ready")
-            .filter(|_| !self.subject.pod.is_ready)
-            .and_then(|since| self.subject.ago(since))
+        let subject = self.subject;
+        let passed = ["PodReadyToStartContainers", if self.role == Role::App { "Initialized" } else { "" }];
+        let passed = passed.into_iter().filter(|it| subject.pod.is(it)).filter_map(|it| subject.changed(it));
+        let since = passed.chain(subject.changed("Ready")).max()?;
+        if subject.pod.is_ready { None } else { subject.ago(since) }
     }
 
     fn logs_command(&self, previous: bool) -> String {
@@ -304,9 +373,37 @@ impl<'a> Run<'a> {
     }
 
     fn with_output(&self, cause: Cause, previous: bool, said: &str) -> Cause {
-        let log = output::log(self.subject, &self.spec.name, previous).unwrap_or_default();
-        let hints = output::volume_hints(self.subject, self.spec, &format!("{said}\n{log}"));
-        Cause { log: self.mask.lines(log), ..cause.with(hints) }
+        let key = LogKey::new(self.subject.pod, &self.spec.name, previous);
+        let log = self.subject.cluster.logs.get(&key).map_or("", String::as_str);
+        let mut cause = Cause { log: self.mask.lines(log), ..cause };
+        if let Some(hint) = access::hint(self.subject, self.spec, &self.mask.text(&format!("{log}\n{said}")))
+        {
+            cause.details.push(hint.text);
+            // A program that complains and runs on may be stuck on something else.
+            cause.next =
+                hint.next.filter(|_| cause.code.layer() != Layer::Probes || previous).unwrap_or(cause.next);
+        }
+        cause
+    }
+}
+
+/// A container that crashed of late, and has since run for long enough to count as well again.
+pub fn recoveries(subject: &Subject) -> impl Iterator<Item = String> {
+    subject.pod.statuses().filter_map(|status| {
+        let end = status.last_state.as_ref()?.terminated.as_ref()?;
+        let ago = subject.ago(time(end.finished_at.as_ref())?).filter(|ago| *ago < RECENT_SECONDS)?;
+        let (pod, name, code) = (subject.pod.name(), &status.name, end.exit_code);
+        Some(format!(
+            "Container \"{name}\" of {pod} exited with code {code} {} ago, and has run since.",
+            duration(ago.round())
+        ))
+    })
+}
+
+pub fn blaming(cause: Cause, mistake: Option<Mistake>) -> Cause {
+    match mistake {
+        Some(Mistake { text, next }) => Cause { next, ..cause.with([text]) },
+        None => cause,
     }
 }
 

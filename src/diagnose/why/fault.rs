@@ -1,6 +1,6 @@
 //! One filter's objection to one node.
 
-use super::Code;
+use super::{Code, Next};
 use crate::cluster::requests::Milli;
 
 #[derive(Clone)]
@@ -12,11 +12,17 @@ pub struct Fault {
     pub found: String,
     /// How far off the node is, against others with the same fault.
     pub gap: Milli,
+    /// A step that suits it better than the one for its code.
+    pub next: Option<Next>,
 }
 
 impl Fault {
     pub fn new(code: Code, need: String, found: String) -> Self {
-        Self { code, need, found, gap: 0 }
+        Self { code, need, found, gap: 0, next: None }
+    }
+
+    pub fn advising(self, next: Option<Next>) -> Self {
+        Self { next, ..self }
     }
 
     /// It ends when the node is back in service.

@@ -35,9 +35,7 @@ fn cause(subject: &Subject, container: &Container) -> Option<Cause> {
         .and_then(|event| subject.ago(event.first));
     let absent = || {
         let summary = format!("Image {image} is not on the node, and imagePullPolicy is Never");
-        let next = Next::in_place(
-            "Load the image onto the node. Changing the image or the policy instead restarts pods",
-        );
+        let next = Next::in_place("Load the image onto the node").or("correct the image or the policy");
         Cause::new(Code::ImageNotPresent, summary, next).lasting(since.or(subject.age()))
     };
     match status.map_or(Some("ContainerCreating"), waiting_reason)? {
@@ -59,9 +57,9 @@ fn cause(subject: &Subject, container: &Container) -> Option<Cause> {
                 format!("Image {image} cannot be pulled"),
                 pull_advice(said),
             );
-            let cause = cause
-                .with([said.to_owned()])
-                .with(unreadable.map(|_| format!("A pull secret is missing, of {}", some_of(secrets))));
+            let cause = cause.with([said.to_owned()]).with(unreadable.map(|_| {
+                format!("The kubelet cannot read one or more of the pod's pull secrets: {}", some_of(secrets))
+            }));
             Some(cause.reported().lasting(since.or(subject.age())))
         }
         "ContainerCreating" | "PodInitializing"
@@ -95,7 +93,7 @@ fn pull_advice(said: &str) -> Next {
     } else if mentions(&["dial tcp", "no such host", "timeout", "x509", "tls:"]) {
         Next::in_place("Check the registry's name, and that the node can reach and trust it")
     } else {
-        Next::restarting("Correct the image's name or tag").or("push the image")
+        Next::editing("Correct the image's name or tag").or("push the image")
     }
 }
 

@@ -110,9 +110,7 @@ fn held_elsewhere(subject: &Subject, volume: &Mounted, holder: Option<&str>) -> 
         format!("The volume of {} attaches to one node at a time, and {holder} has it", volume.describe());
     let (next, usual) = match users.iter().any(|user| !user.is_terminating()) {
         true => (
-            Next::restarting(
-                "Stop the other pod. A Deployment with such a claim needs the Recreate strategy",
-            ),
+            Next::stopping("Stop the other pod. A Deployment with such a claim needs the Recreate strategy"),
             0.0,
         ),
         false => (
@@ -188,12 +186,14 @@ fn failure(subject: &Subject, event: &Event, volumes: &[Mounted]) -> Option<Caus
         .or(name.map(|name| format!("volume \"{name}\"")))
         .unwrap_or("a volume".into());
     let (code, next) = if event.message.contains("ReadWriteOncePod") {
-        (Code::PvcInUse, Next::restarting("Stop the other pod that uses the claim"))
+        (Code::PvcInUse, Next::stopping("Stop the other pod that uses the claim"))
     } else if event.message.contains("NodeAffinity check failed") {
-        (Code::PvNodeAffinityConflict, Next::restarting("Run the pod on a node that the volume allows"))
+        (Code::PvNodeAffinityConflict, Next::editing("Run the pod on a node that the volume allows"))
     } else {
-        let next = "Mend what the message names; the kubelet tries again within 2 minutes";
-        (Code::MountFailed, Next::in_place(next))
+        (
+            Code::MountFailed,
+            Next::in_place("Correct what the message names").then("The kubelet tries again within 2 minutes"),
+        )
     };
     let cause = Cause::new(code, format!("The kubelet cannot mount {what}"), next)
         .at(Layer::Mount)

@@ -1,17 +1,18 @@
 //! The filters that depend on where other pods are: pod affinity, anti-affinity and topology spread.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{PodAffinityTerm, TopologySpreadConstraint};
 
-use super::Code;
 use super::cause::some_of;
 use super::fault::Fault;
 use super::sites::Sites;
 use super::subject::Subject;
+use super::{Code, Next};
 use crate::cluster::header::Labels;
 use crate::cluster::machine::Node;
 use crate::cluster::pod::Pod;
+use crate::cluster::requests::Milli;
 use crate::diagnose::selectors::{self, describe, selects};
 
 /// A topology key and one of its values, with a pod that was found there.
@@ -33,16 +34,24 @@ struct Spread<'a> {
     selector: String,
     /// Matching pods in each domain that counts.
     counts: BTreeMap<&'a str, i64>,
+    /// The domains that count, though a taint keeps the pod off each of their nodes. Each with one such taint.
+    barred: BTreeMap<&'a str, String>,
     matches_itself: bool,
 }
 
 impl<'a> Neighbours<'a> {
-    pub fn new(subject: &'a Subject<'a>, sites: &'a Sites<'a>) -> Self {
+    /// The pods in `replaced` are taken to be gone.
+    pub fn new(subject: &'a Subject<'a>, sites: &'a Sites<'a>, replaced: &[&Pod]) -> Self {
         let (pod, cluster) = (subject.pod, subject.cluster);
         let (mut attracting, mut avoiding) = (Domains::new(), Domains::new());
         let mut avoided = vec![Domains::new(); pod.anti_affinity.len()];
+        let has_terms = !pod.affinity().is_empty() || !pod.anti_affinity.is_empty();
         for site in &sites.all {
-            for other in site.rivals(pod) {
+            for other in site
+                .rivals(pod)
+                .filter(|other| has_terms || !other.anti_affinity.is_empty())
+                .filter(|it| stays(it, replaced))
+            {
                 let mark = |domains: &mut Domains<'a>, term: &'a PodAffinityTerm| {
                     domains.extend(
                         site.node
@@ -81,7 +90,9 @@ impl<'a> Neighbours<'a> {
             attracting: pod.affinity().iter().all(is_visible).then_some(attracting),
             avoided,
             avoiding,
-            spreads: hard().map(|constraint| Spread::new(constraint, &keys, subject, sites)).collect(),
+            spreads: hard()
+                .map(|constraint| Spread::new(constraint, &keys, subject, sites, replaced))
+                .collect(),
         }
     }
 
@@ -108,6 +119,37 @@ impl<'a> Neighbours<'a> {
             );
         }
         faults
+    }
+
+    /// How many such pods their anti-affinity lets in, given how many each node could take by itself.
+    pub fn room_apart(&self, nodes: &[(&Node, Milli)]) -> Milli {
+        let pod = self.subject.pod;
+        let is_allowed =
+            |node: &Node| self.faults(node).iter().all(|fault| fault.code != Code::PodAntiAffinity);
+        let nodes: Vec<_> = nodes.iter().filter(|(node, room)| *room > 0 && is_allowed(node)).collect();
+        let avoids_itself = |term: &&PodAffinityTerm| {
+            covers(self.subject, term, pod.namespace(), pod.namespace(), &pod.labels)
+        };
+        let one_a_domain = |term: &PodAffinityTerm| {
+            let domains: BTreeSet<_> =
+                nodes.iter().filter_map(|(node, _)| node.label(&term.topology_key)).collect();
+            let outside = nodes.iter().filter(|(node, _)| node.label(&term.topology_key).is_none());
+            domains.len() as Milli + outside.map(|(_, room)| room).sum::<Milli>()
+        };
+        pod.anti_affinity
+            .iter()
+            .filter(avoids_itself)
+            .map(one_a_domain)
+            .fold(nodes.iter().map(|(_, room)| room).sum(), Ord::min)
+    }
+
+    /// The same for their topology spread.
+    pub fn room_spread(&self, nodes: &[(&Node, Milli)]) -> Milli {
+        self.spreads
+            .iter()
+            .filter(|spread| spread.matches_itself)
+            .map(|spread| spread.room(nodes))
+            .fold(Milli::MAX, Ord::min)
     }
 
     fn affinity(&self, node: &Node) -> Option<Fault> {
@@ -138,6 +180,10 @@ impl<'a> Neighbours<'a> {
     }
 }
 
+fn stays(pod: &Pod, replaced: &[&Pod]) -> bool {
+    !replaced.iter().any(|gone| std::ptr::eq(*gone, pod))
+}
+
 /// Whether a term of a pod in `home` is about a pod with this namespace and these labels.
 fn covers(subject: &Subject, term: &PodAffinityTerm, home: &str, namespace: &str, labels: &Labels) -> bool {
     let listed = term.namespaces.as_deref().unwrap_or_default();
@@ -164,6 +210,7 @@ impl<'a> Spread<'a> {
         keys: &[&str],
         subject: &Subject,
         sites: &'a Sites,
+        replaced: &[&Pod],
     ) -> Self {
         let (pod, own) = (subject.pod, &subject.pod.labels);
         let mut selector = constraint.label_selector.clone();
@@ -175,9 +222,12 @@ impl<'a> Spread<'a> {
         // An empty selector counts no other pod, though it does match this one.
         let counted = selector.as_ref().filter(|selector| !selectors::is_empty(selector));
         let is_peer = |other: &&Pod| {
-            other.namespace() == pod.namespace() && !other.is_terminating() && selects(counted, &other.labels)
+            other.namespace() == pod.namespace()
+                && !other.is_terminating()
+                && selects(counted, &other.labels)
+                && stays(other, replaced)
         };
-        let mut counts = BTreeMap::new();
+        let (mut counts, mut barred, mut open) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for site in &sites.all {
             let is_eligible = keys.iter().all(|key| site.node.label(key).is_some())
                 && (constraint.node_affinity_policy.as_deref() == Some("Ignore")
@@ -186,10 +236,36 @@ impl<'a> Spread<'a> {
                     || selectors::repelling(&pod.spec, site.node).next().is_none());
             if let Some(domain) = site.node.label(&constraint.topology_key).filter(|_| is_eligible) {
                 *counts.entry(domain).or_default() += site.rivals(pod).filter(is_peer).count() as i64;
+                match selectors::repelling(&pod.spec, site.node).next() {
+                    Some(taint) => drop(barred.insert(
+                        domain,
+                        format!("{} is tainted {}", site.name, selectors::show_taint(taint)),
+                    )),
+                    None => open.push(domain),
+                }
             }
         }
+        open.into_iter().for_each(|domain| drop(barred.remove(domain)));
         let matches_itself = selects(selector.as_ref(), own);
-        Self { constraint, selector: describe(selector.as_ref()), counts, matches_itself }
+        Self { constraint, selector: describe(selector.as_ref()), counts, barred, matches_itself }
+    }
+
+    /// No domain may get further than the skew ahead of the one that can hold the fewest.
+    fn room(&self, nodes: &[(&Node, Milli)]) -> Milli {
+        let mut domains: BTreeMap<_, _> =
+            self.counts.iter().map(|(domain, count)| (*domain, (Milli::from(*count), 0))).collect();
+        for (node, room) in nodes {
+            if let Some((_, free)) =
+                node.label(&self.constraint.topology_key).and_then(|domain| domains.get_mut(domain))
+            {
+                *free += room;
+            }
+        }
+        let has_enough = domains.len() as i32 >= self.constraint.min_domains.unwrap_or(1);
+        let fewest =
+            domains.values().map(|(count, free)| count + free).min().filter(|_| has_enough).unwrap_or(0);
+        let most = fewest + Milli::from(self.constraint.max_skew);
+        domains.values().map(|(count, free)| (most - count).clamp(0, *free)).sum()
     }
 
     fn fault(&self, node: &Node) -> Option<Fault> {
@@ -212,8 +288,20 @@ impl<'a> Spread<'a> {
                 "Its topology spread allows a skew of {max_skew} over {key} among pods with {}",
                 self.selector
             );
-            let found = format!("would make the skew {skew}: {after} in {domain} against {least}");
-            Fault { gap: skew.into(), ..Fault::new(Code::TopologySpreadSkew, need, found) }
+            let mut found = format!("would make the skew {skew}: {after} in {domain} against {least}");
+            let mut next = None;
+            if let Some((empty, taint)) = emptiest.and_then(|(domain, _)| self.barred.get_key_value(domain)) {
+                found += &format!(". The pod cannot go to {empty}, where {taint}");
+                next = Some(
+                    Next::editing(
+                        "Set nodeTaintsPolicy: Honor in the constraint, so that it leaves out tainted nodes",
+                    )
+                    .or(format!("add a node without the taint to {empty}")),
+                );
+            } else if emptiest.is_none() {
+                next = Some(Next::editing("Lower minDomains").or("add nodes in more domains"));
+            }
+            Fault { gap: skew.into(), ..Fault::new(Code::TopologySpreadSkew, need, found).advising(next) }
         })
     }
 }

@@ -5,8 +5,9 @@ use serde::{Serialize, Serializer};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Effect {
     InPlace,
-    /// It replaces pods, as any change to a pod template does.
-    Restarts,
+    /// It changes the pod's spec, which takes a new pod.
+    Edits,
+    Stops,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +27,12 @@ impl Next {
         Self { step: step.into(), effect: Effect::InPlace, alternative: None, sequel: None, command: None }
     }
 
-    pub(in crate::diagnose) fn restarting(step: impl Into<String>) -> Self {
-        Self { effect: Effect::Restarts, ..Self::in_place(step) }
+    pub(in crate::diagnose) fn editing(step: impl Into<String>) -> Self {
+        Self { effect: Effect::Edits, ..Self::in_place(step) }
+    }
+
+    pub(super) fn stopping(step: impl Into<String>) -> Self {
+        Self { effect: Effect::Stops, ..Self::in_place(step) }
     }
 
     pub(in crate::diagnose) fn or(self, alternative: impl Into<String>) -> Self {
@@ -38,12 +43,27 @@ impl Next {
         Self { sequel: Some(sequel.into()), ..self }
     }
 
+    /// Two steps that are both needed.
+    pub(super) fn and(self, other: Self) -> Self {
+        let effect = if self.effect == Effect::InPlace { other.effect } else { self.effect };
+        Self { step: format!("{}. {}", self.text_for_manifest(), other.step), effect, ..other }
+            .or_run(self.command)
+    }
+
+    pub(super) fn or_run(self, command: Option<String>) -> Self {
+        Self { command: self.command.or(command), ..self }
+    }
+
     pub(super) fn run(self, command: String) -> Self {
         Self { command: Some(command), ..self }
     }
 
     pub fn restarts_pods(&self) -> bool {
-        self.effect == Effect::Restarts
+        self.effect != Effect::InPlace
+    }
+
+    pub(super) fn edits_pod(&self) -> bool {
+        self.effect == Effect::Edits
     }
 
     pub fn text(&self) -> String {

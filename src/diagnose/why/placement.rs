@@ -2,18 +2,45 @@
 
 use k8s_openapi::api::core::v1::Taint;
 
-use super::Code;
 use super::claims::Reach;
 use super::fault::Fault;
 use super::neighbours::Neighbours;
 use super::sites::{Site, Sites};
 use super::subject::Subject;
+use super::{Code, Next};
 use crate::cluster::pod::Pod;
 use crate::cluster::requests::{Amounts, Demand, UNIT, amount, requested, show};
 use crate::diagnose::selectors::{self, Requirement, Terms, all_of, instead, show_taint};
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
 const NOT_READY: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// Taints that tell of a node's condition and set it aside for nobody: each key, its meaning and its cure.
+const AILMENTS: [(&str, &str, &str); 11] = [
+    ("node.kubernetes.io/disk-pressure", "is short of disk space", "Free disk space on the node"),
+    ("node.kubernetes.io/memory-pressure", "is short of memory", "Free memory on the node"),
+    (
+        "node.kubernetes.io/pid-pressure",
+        "is short of process IDs",
+        "Stop what starts so many processes on the node",
+    ),
+    ("node.kubernetes.io/network-unavailable", "has no pod network", "Check the network plugin on the node"),
+    (
+        "node.cloudprovider.kubernetes.io/uninitialized",
+        "is not set up yet",
+        "Check the cloud controller manager",
+    ),
+    ("node.cloudprovider.kubernetes.io/shutdown", "is shut down", "Start the node's machine"),
+    ("node.cilium.io/agent-not-ready", "is not set up yet", "Check Cilium's pod on the node"),
+    ("ebs.csi.aws.com/agent-not-ready", "is not set up yet", "Check the EBS driver's pod on the node"),
+    ("efs.csi.aws.com/agent-not-ready", "is not set up yet", "Check the EFS driver's pod on the node"),
+    (
+        "ToBeDeletedByClusterAutoscaler",
+        "is being removed",
+        "Check that the autoscaler adds a node in its place",
+    ),
+    ("karpenter.sh/disrupted", "is being removed", "Check that Karpenter adds a node in its place"),
+];
 
 pub struct Judged<'a> {
     pub site: &'a Site<'a>,
@@ -62,7 +89,7 @@ impl<'a> Filters<'a> {
     }
 
     pub fn among(subject: &'a Subject<'a>, sites: &'a Sites<'a>) -> Self {
-        Self { neighbours: Some(Neighbours::new(subject, sites)), ..Self::alone(subject) }
+        Self { neighbours: Some(Neighbours::new(subject, sites, &[])), ..Self::alone(subject) }
     }
 
     pub fn judge(&self, site: &'a Site<'a>) -> Judged<'a> {
@@ -97,11 +124,14 @@ impl<'a> Filters<'a> {
                 unmet.iter().copied().filter(|it| Requirement::is_positive(*it)).count();
             judged.distance.excluded = true;
             let need = format!("The required node affinity asks for {terms}");
-            judged.faults.push(Fault::new(
-                Code::NodeAffinityMismatch,
-                need,
-                format!("has {}", instead(&unmet, node)),
-            ));
+            let fault =
+                Fault::new(Code::NodeAffinityMismatch, need, format!("has {}", instead(&unmet, node)));
+            let next = Next::editing(
+                "Move metadata.name to matchFields: under matchExpressions it is a label, which no node has",
+            );
+            judged
+                .faults
+                .push(fault.advising(unmet.iter().any(|it| it.mistakes_name_for_label()).then_some(next)));
         }
     }
 
@@ -109,18 +139,29 @@ impl<'a> Filters<'a> {
         let (spec, node) = (&self.subject.pod.spec, judged.site.node);
         let cordon = Taint { key: CORDON.into(), effect: "NoSchedule".into(), ..Taint::default() };
         let mut cordoned = node.is_cordoned && !selectors::tolerates(spec, &cordon);
-        let (mut down, mut others) = (false, Vec::new());
+        let (mut down, mut others, mut ailments) = (false, Vec::new(), Vec::new());
         for taint in selectors::repelling(spec, node) {
             match taint.key.as_str() {
                 CORDON => cordoned = true,
                 key if NOT_READY.contains(&key) => down = true,
-                key => {
-                    judged.distance.reserved |= !key.starts_with("node.kubernetes.io/");
+                key if let Some((_, ailment, cure)) = AILMENTS.iter().find(|it| it.0 == key) => {
+                    let need = format!("A node that the pod needs {ailment}");
+                    let fault =
+                        Fault::new(Code::UntoleratedTaint, need, format!("is tainted {}", show_taint(taint)));
+                    let next =
+                        Next::in_place(*cure).then("Its taint then goes by itself, so do not tolerate it");
+                    ailments.push(fault.advising(Some(
+                        next.run(self.subject.context.command("", &["describe", "node", &node.name])),
+                    )));
+                }
+                _ => {
+                    judged.distance.reserved = true;
                     others.push(show_taint(taint));
                 }
             }
         }
         judged.distance.down = down || !node.is_ready();
+        judged.faults.extend(ailments);
         let mut object =
             |code, need: &str, found: String| judged.faults.push(Fault::new(code, need.into(), found));
         if cordoned {
@@ -179,7 +220,7 @@ impl<'a> Filters<'a> {
         } else if wanted > total {
             found += ", and too small even if it were empty";
         }
-        Some(Fault { code, need, found, gap })
+        Some(Fault { gap, ..Fault::new(code, need, found) })
     }
 }
 

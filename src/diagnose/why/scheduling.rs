@@ -2,31 +2,41 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::PodResourceClaim;
+
+use super::advice::advice;
 use super::cause::some_of;
 use super::fault::Fault;
 use super::placement::{Filters, Judged, meant};
 use super::sites::Sites;
 use super::subject::Subject;
-use super::{Cause, Code, Next};
+use super::{Cause, Code, Next, verdict};
 use crate::cluster::claim::Claim;
 use crate::cluster::pod::Pod;
+use crate::cluster::snapshot::Lookup;
 use crate::text::counted;
 
 /// A scheduler that is up answers in well under this, even with a queue.
 const SCHEDULER_SECONDS: f64 = 10.0;
 const NODES_SHOWN: usize = 3;
 
-pub fn causes(subject: &Subject, sites: &Sites) -> Vec<Cause> {
-    let mut causes = Vec::from_iter(gates(subject).or_else(|| silence(subject)));
+/// Adds to `causes`, which has those of the pod's claims.
+pub fn add_causes(subject: &Subject, sites: &Sites, causes: &mut Vec<Cause>) {
+    let devices = devices(subject);
+    causes.extend(gates(subject).or_else(|| if devices.is_empty() { silence(subject) } else { None }));
+    causes.extend(devices);
+    let mut seen = BTreeSet::new();
     if let Some(preemption) = preemption(subject) {
         causes.push(preemption);
     } else if subject.cluster.nodes.is_listed("") {
         let filters = Filters::among(subject, sites);
         let pinned = subject.pod.node();
         let candidates = sites.all.iter().filter(|site| pinned.is_none_or(|name| name == site.name));
-        causes.extend(explain(subject, candidates.map(|site| filters.judge(site)).collect()));
+        let judged: Vec<_> = candidates.map(|site| filters.judge(site)).collect();
+        seen.extend(judged.iter().flat_map(|node| &node.faults).map(|fault| fault.code));
+        causes.extend(explain(subject, judged));
     }
-    causes
+    verdict::reconcile(subject, &seen, causes);
 }
 
 /// The causes that keep a pod off the nodes it is meant for. There are none if any node takes it.
@@ -68,17 +78,24 @@ pub fn explain(subject: &Subject, judged: Vec<Judged>) -> Vec<Cause> {
             Code::PvNodeAffinityConflict | Code::NoMatchingPv => !codes(node).contains(&code),
             _ => codes(node) == BTreeSet::from([Code::NodeNotReady]),
         });
-        Cause::new(code, needs.join(". "), advice(subject, code, Some(best.site.name)))
-            .with(lines)
-            .with(
-                (more > 0).then(|| format!("{} no better", counted(more, "more node is", "more nodes are"))),
-            )
-            .with(largest.map(|pods| format!("The largest requests on {}: {pods}", best.site.name)))
-            .with(
-                near.take(NODES_SHOWN)
-                    .map(|node| line(&format!("{} would do, but", node.site.name), &node.faults)),
-            )
-            .lasting(subject.age())
+        let mut steps: Vec<_> = faults(best)
+            .into_iter()
+            .map(|it| it.next.unwrap_or_else(|| advice(subject, code, Some(best.site.name))))
+            .collect();
+        steps.dedup();
+        Cause::new(
+            code,
+            needs.join(". "),
+            steps.into_iter().reduce(Next::and).expect("the node has this fault"),
+        )
+        .with(lines)
+        .with((more > 0).then(|| format!("{} no better", counted(more, "more node is", "more nodes are"))))
+        .with(largest.map(|pods| format!("The largest requests on {}: {pods}", best.site.name)))
+        .with(
+            near.take(NODES_SHOWN)
+                .map(|node| line(&format!("{} would do, but", node.site.name), &node.faults)),
+        )
+        .lasting(subject.age())
     };
     ways.iter().flat_map(|node| codes(node)).collect::<BTreeSet<_>>().into_iter().map(cause).collect()
 }
@@ -87,52 +104,44 @@ fn line(node: &str, faults: &[Fault]) -> String {
     format!("{node} {}", faults.iter().map(|fault| fault.found.as_str()).collect::<Vec<_>>().join("; "))
 }
 
-/// What to do about a placement fault, on `node` if the best one is known.
-pub fn advice(subject: &Subject, code: Code, node: Option<&str>) -> Next {
-    let on_node = |next: Next, verb: &[&str]| match node {
-        Some(node) => next.run(subject.context.command("", &[verb, &[node]].concat())),
-        None => next,
+/// The scheduler holds a pod back, with no word, until each of its ResourceClaims exists.
+pub fn devices(subject: &Subject) -> Vec<Cause> {
+    let pod = subject.pod;
+    let of = |wanted: &PodResourceClaim| {
+        let status = pod.status.resource_claim_statuses.iter().flatten().find(|it| it.name == wanted.name);
+        let Some(name) =
+            wanted.resource_claim_name.as_ref().or(status.and_then(|it| it.resource_claim_name.as_ref()))
+        else {
+            let template = wanted
+                .resource_claim_template_name
+                .as_ref()
+                .filter(|_| status.is_none() && pod.uid().is_some())?;
+            let summary = format!("No ResourceClaim has been made from ResourceClaimTemplate \"{template}\"");
+            let failure =
+                subject.said(&["FailedResourceClaimCreation"]).next().map(|event| event.message.clone());
+            let cause = Cause::new(
+                Code::Unschedulable,
+                summary,
+                Next::in_place("Create the template, if it is missing"),
+            );
+            return Some(
+                cause
+                    .reported_if(failure.is_some())
+                    .with(failure)
+                    .overdue_after(SCHEDULER_SECONDS, subject.age()),
+            );
+        };
+        let problem = match subject.cluster.resource_claims.get(pod.namespace(), name) {
+            Lookup::Missing => "does not exist",
+            Lookup::Found(claim) if claim.metadata.deletion_timestamp.is_some() => "is being deleted",
+            _ => return None,
+        };
+        let summary = format!("ResourceClaim \"{name}\" {problem}, so the scheduler holds the pod back");
+        let next = Next::in_place("Create the ResourceClaim, if its name is right")
+            .run(subject.command(&["get", "resourceclaims"]));
+        Some(Cause::new(Code::Unschedulable, summary, next).lasting(subject.age()))
     };
-    match code {
-        Code::NodeCordoned => {
-            on_node(Next::in_place("Uncordon the node, if its maintenance is over"), &["uncordon"])
-        }
-        Code::NodeNotReady => {
-            on_node(Next::in_place("Check the node's machine and its kubelet"), &["describe", "node"])
-        }
-        Code::NodeNotFound if subject.pod.node().is_none() => Next::in_place("Add a node"),
-        Code::NodeNotFound => Next::restarting("Correct or remove nodeName, and create the pod again"),
-        Code::UntoleratedTaint => Next::restarting("If the pod belongs on that node, add a toleration"),
-        Code::NodeSelectorMismatch => Next::restarting("Correct the nodeSelector").or("label a node"),
-        Code::NodeAffinityMismatch => Next::restarting("Correct the node affinity").or("label a node"),
-        Code::SchedulerEnforcedAffinity => Next::restarting(
-            "Choose another schedulerName; or give a node the labels that the profile's addedAffinity asks for",
-        ),
-        Code::HostPortConflict => {
-            Next::restarting("Use another hostPort or a Service, or move the pod that holds it")
-        }
-        Code::TooManyPods => Next::in_place("Add a node, or remove pods that are not needed"),
-        Code::InsufficientCpu | Code::InsufficientMemory | Code::InsufficientResource => {
-            Next::restarting("Lower the request").or("add a node with room")
-        }
-        Code::TopologySpreadMissingLabel => Next::in_place("Give the nodes that label"),
-        Code::TopologySpreadSkew => {
-            Next::restarting("Relax the constraint").or("add room in the emptiest domain")
-        }
-        Code::PodAffinity => {
-            Next::in_place("Start the pod that this one must be near, or correct that pod's labels")
-        }
-        Code::PodAntiAffinity => Next::restarting("Make the rule a preference").or("add a node"),
-        Code::PvNodeAffinityConflict => {
-            Next::in_place("Make a node available where the volume is; the volume cannot move to the pod")
-        }
-        Code::NoMatchingPv => Next::in_place("Create a matching PersistentVolume where the pod can run"),
-        _ => Next::in_place("Read the events of the pod and its claims").run(subject.command(&[
-            "describe",
-            "pod",
-            subject.pod.name(),
-        ])),
-    }
+    pod.spec.resource_claims.iter().flatten().filter_map(of).collect()
 }
 
 fn gates(subject: &Subject) -> Option<Cause> {
@@ -170,13 +179,17 @@ fn silence(subject: &Subject) -> Option<Cause> {
     let next = match name {
         "default-scheduler" => Next::in_place("Check that kube-scheduler runs and holds its lease")
             .run(subject.context.command("kube-system", &["get", "lease", "kube-scheduler", "-o", "yaml"])),
-        _ => Next::restarting("Correct or remove schedulerName").or("start that scheduler"),
+        _ => Next::editing("Correct or remove schedulerName").or("start that scheduler"),
     };
     let summary = format!("No scheduler named \"{name}\" has looked at the pod");
-    Some(
-        Cause::new(Code::SchedulerNotResponding, summary, next)
-            .overdue_after(SCHEDULER_SECONDS, subject.age()),
-    )
+    let cause = Cause::new(Code::SchedulerNotResponding, summary, next)
+        .overdue_after(SCHEDULER_SECONDS, subject.age());
+    if pod.spec.resource_claims.is_some() && !subject.cluster.resource_claims.is_listed(pod.namespace()) {
+        return Some(
+            cause.possible().with(["A ResourceClaim that does not exist would look the same".into()]),
+        );
+    }
+    Some(cause)
 }
 
 fn preemption(subject: &Subject) -> Option<Cause> {

@@ -12,12 +12,14 @@ use super::{Code, Diagnosis, diagnose};
 use crate::cluster::controller::{Controller, Kind};
 use crate::cluster::snapshot::LogKey;
 use crate::cluster::snapshot::target::Target;
+use crate::cluster::whole_pod::WholePod;
 use crate::report::NodeReport;
 
-const CASES: [&str; 4] = [
+const CASES: [&str; 5] = [
     include_str!("tests/scheduling.yaml"),
     include_str!("tests/storage.yaml"),
     include_str!("tests/containers.yaml"),
+    include_str!("tests/access.yaml"),
     include_str!("tests/workloads.yaml"),
 ];
 
@@ -42,8 +44,10 @@ struct Case {
     status: Value,
     log: String,
     agent: Option<NodeReport>,
-    /// Asks about this StatefulSet instead, which has no pod.
+    /// Asks about this StatefulSet instead.
     workload: Option<Value>,
+    /// Its pods after all, each merged into the case's pod.
+    members: Vec<Value>,
 }
 
 impl Case {
@@ -74,6 +78,12 @@ impl Case {
         merged(merged(pod, &json!({"spec": merged(json!({}), &self.spec)})), &self.pod)
     }
 
+    fn member(&self, patch: &Value) -> WholePod {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "db", "controller": true});
+        let pod = merged(self.pod(), &json!({"metadata": {"name": "db-0", "ownerReferences": [owner]}}));
+        world::typed(&merged(pod, patch))
+    }
+
     fn diagnosis(&self) -> Diagnosis {
         let mut cluster = self.world.snapshot();
         for (container, previous) in [("main", false), ("main", true), ("setup", true)] {
@@ -88,7 +98,12 @@ impl Case {
                     json!({"name": "db", "namespace": "shop", "uid": "db", "creationTimestamp": at(0)});
                 let base = json!({"metadata": metadata, "spec": {"template": {"spec": self.pod()["spec"]}}});
                 let controller = Controller::new(Kind::StatefulSet, world::typed(&merged(base, patch)));
-                Target { creators: vec![controller.clone()], controller, pods: Vec::new() }
+                Target {
+                    creators: vec![controller.clone()],
+                    controller,
+                    parent: None,
+                    pods: self.members.iter().map(|it| self.member(it)).collect(),
+                }
             }
         };
         diagnose(&target, super::Context { reports: self.agent.as_slice(), ..world::context(&cluster) })

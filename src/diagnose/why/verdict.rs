@@ -1,14 +1,30 @@
 //! The scheduler's own message, set against what was worked out.
 //!
-//! It gives one reason a node, names nothing and may be minutes old, so it comes second. It confirms
-//! causes, stands in for objects that could not be read, and supplies the reasons that have no rule here.
+//! It gives one reason a node and names nothing, so the rules go first. It confirms their causes, and supplies the
+//! reasons that they have not found. Where it contradicts them it wins, though it may be minutes old.
+
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::PodCondition;
 
-use super::scheduling::advice;
+use super::advice::advice;
 use super::subject::Subject;
-use super::{Cause, Code, Grounds, Layer, Next};
+use super::{Cause, Code, Grounds, Layer};
 use crate::cluster::whole_pod::WholePod;
+
+/// The scheduler's filters in their order, each with its codes. It stops at the first that a node fails.
+const FILTERS: [&[Code]; 7] = [
+    &[Code::NodeCordoned, Code::NodeNotReady, Code::UntoleratedTaint],
+    &[Code::NodeSelectorMismatch, Code::NodeAffinityMismatch, Code::SchedulerEnforcedAffinity],
+    &[Code::HostPortConflict],
+    RESOURCES,
+    &[Code::PvNodeAffinityConflict, Code::NoMatchingPv],
+    &[Code::TopologySpreadMissingLabel, Code::TopologySpreadSkew],
+    &[Code::PodAffinity, Code::PodAntiAffinity],
+];
+/// This filter alone gives every reason that it has.
+const RESOURCES: &[Code] =
+    &[Code::TooManyPods, Code::InsufficientCpu, Code::InsufficientMemory, Code::InsufficientResource];
 
 /// A part of each known reason, and the codes that it can mean.
 const REASONS: &[(&str, &[Code])] = &[
@@ -88,57 +104,75 @@ fn reasons(message: &str) -> Vec<Reason<'_>> {
     texts.filter(|text| !text.is_empty()).map(|text| Reason { text, codes: codes(text) }).collect()
 }
 
-pub fn reconcile(subject: &Subject, causes: &mut Vec<Cause>) {
+/// `seen` has the code of each fault that the rules found on any node.
+pub fn reconcile(subject: &Subject, seen: &BTreeSet<Code>, causes: &mut Vec<Cause>) {
     let Some(message) = message(subject.pod) else { return };
     let reasons = reasons(message);
-    for cause in
-        causes.iter_mut().filter(|cause| reasons.iter().any(|reason| reason.codes.contains(&cause.code)))
-    {
-        cause.source = Grounds::Reported;
+    for cause in causes.iter_mut().filter(|cause| cause.code != Code::Unschedulable) {
+        if reasons.iter().any(|reason| reason.codes.contains(&cause.code)) {
+            cause.source = Grounds::Reported;
+        } else if cause.layer == Layer::Scheduling && passed_everywhere(cause.code, message, &reasons) {
+            cause.source = Grounds::Possible;
+            cause.details.push("The scheduler did not find this when it last tried".into());
+        }
     }
+    if causes.iter().any(|cause| cause.code == Code::PreemptionPending) {
+        return;
+    }
+    let has_claim_cause = causes.iter().any(|cause| cause.layer == Layer::Claims);
+    let is_explained = causes.iter().any(|it| it.layer <= Layer::Claims && it.source != Grounds::Possible);
     let got_further = reasons.iter().any(|reason| !reason.is_early());
-    let unanimous = reasons.windows(2).all(|pair| pair[0].codes == pair[1].codes);
-    let has = |causes: &[Cause], layer| causes.iter().any(|cause| cause.layer == layer);
-    let claimed = has(causes, Layer::Claims);
+    let is_unanimous = reasons.windows(2).all(|pair| pair[0].codes == pair[1].codes);
     let cluster = subject.cluster;
-    let (storage_unread, nodes_unread) = (!subject.is_storage_known(), !cluster.nodes.is_listed(""));
-    let preempting = causes.iter().any(|cause| cause.code == Code::PreemptionPending);
+    let is_all_known = cluster.nodes.is_listed("") && cluster.has_all_pods && subject.is_storage_known();
 
-    for reason in &reasons {
+    let is_found = |reason: &Reason| match code_of(subject, reason) {
+        Code::Unschedulable => false,
+        Code::PvNodeAffinityConflict => seen.contains(&Code::PvNodeAffinityConflict),
+        code if code.layer() == Layer::Claims && has_claim_cause => true,
+        _ => reason.codes.iter().any(|code| seen.contains(code)),
+    };
+    let relevant = reasons.iter().filter(|reason| !reason.is_early() || !got_further);
+    let (found, unfound): (Vec<_>, Vec<_>) = relevant.partition(|reason| is_found(reason));
+    // If the rules have a node that would take the pod, one of the reasons that they found elsewhere must hold there too.
+    for reason in if unfound.is_empty() && !is_explained { found } else { unfound } {
         let code = code_of(subject, reason);
-        let relevant = !reason.is_early() || !got_further;
-        let stands_in = match code {
-            Code::Unschedulable => true,
-            Code::SchedulerEnforcedAffinity => relevant,
-            Code::PvcUnbound | Code::PvcNotFound | Code::NoMatchingPv => storage_unread && !claimed,
-            Code::PvNodeAffinityConflict => relevant && (storage_unread || nodes_unread),
-            _ if reason.is_early() => relevant && nodes_unread,
-            _ => !preempting && (nodes_unread || storage_unread || !cluster.has_all_pods),
-        };
-        if !stands_in {
+        let said = format!("The scheduler says: {}", reason.text);
+        if let Some(known) = causes.iter_mut().find(|cause| cause.code == code) {
+            known.details.push(said);
             continue;
         }
-        let said = format!("The scheduler says: {}", reason.text);
-        match causes.iter_mut().find(|cause| cause.code == code) {
-            Some(known) => known.details.push(said),
-            None => {
-                let cause = Cause::new(code, said, advice(subject, code, None)).lasting(subject.age());
-                let doubt =
-                    "Without the nodes, it is not known whether the pod is meant for these".to_owned();
-                let is_doubtful = code != Code::SchedulerEnforcedAffinity && reason.is_early() && !unanimous;
-                causes.push(if is_doubtful { cause.possible().with([doubt]) } else { cause.reported() });
+        let cause = Cause::new(code, said, advice(subject, code, None)).lasting(subject.age());
+        causes.push(match code {
+            Code::Unschedulable | Code::SchedulerEnforcedAffinity => cause.reported(),
+            _ if is_all_known => cause.reported().with([
+                "The objects as they are now do not show this. If it has just changed, the scheduler tries again within 5 minutes".into(),
+            ]),
+            _ if reason.is_early() && !is_unanimous => {
+                cause.possible().with(["Without the nodes, it is not known whether the pod is meant for these".into()])
             }
-        }
+            _ => cause.reported(),
+        });
     }
-    if !has(causes, Layer::Scheduling) && !has(causes, Layer::Claims) {
-        let summary =
-            "The scheduler refused the pod, but by the objects as they are now a node would take it";
-        let next = Next::in_place(
-            "Wait: the scheduler tries again within 5 minutes. If it refuses again, check its profile",
-        );
-        causes
-            .push(Cause::new(Code::Unschedulable, summary, next).reported().waiting().lasting(subject.age()));
-    }
+}
+
+/// Whether the message shows that every node got past the filter that this code belongs to.
+fn passed_everywhere(code: Code, message: &str, reasons: &[Reason]) -> bool {
+    let filter = |code: &Code| FILTERS.iter().position(|codes| codes.contains(code));
+    let count = |text: &str| text.split(' ').next()?.parse::<usize>().ok();
+    let (Some(own), Some(nodes)) = (filter(&code), message.strip_prefix("0/").and_then(count)) else {
+        return false;
+    };
+    let is_later = |reason: &Reason| {
+        reason
+            .codes
+            .first()
+            .and_then(filter)
+            .is_some_and(|other| other > own || (other == own && FILTERS[own] == RESOURCES))
+    };
+    let is_of_one_node = |reason: &Reason| !reason.text.contains("plugin(s) [");
+    reasons.iter().all(|reason| is_later(reason) && is_of_one_node(reason))
+        && reasons.iter().filter_map(|reason| count(reason.text)).sum::<usize>() >= nodes
 }
 
 fn code_of(subject: &Subject, reason: &Reason) -> Code {

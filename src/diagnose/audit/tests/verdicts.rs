@@ -110,7 +110,9 @@ fn a_backup_job_is_priced_by_the_claim_that_the_fixed_application_has_mounted() 
         [workload("Deployment", "web", on_mismatch(1000)), workload("CronJob", "backup", always(1000))];
     let report = audit(&[&disk(), &both], &[seen("data", 290.0, "root-matches")]);
     assert_eq!(lines(&report), ["chown-every-start CronJob/backup"]);
-    assert!(report.findings[0].message.ends_with("5,000 entries, about 4m50s (basis: observed)."));
+    assert!(
+        report.findings[0].message.ends_with("5,000 entries, about 4m50s, at the rate of the last chown.")
+    );
 }
 
 #[test]
@@ -209,4 +211,16 @@ fn drivers_are_listed_with_or_without_an_object_and_with_a_repeated_chown_called
 fn a_loop_of_owners_ends() {
     let job = |name, owner| owned(workload("Job", name, always(1)), "batch/v1", "Job", owner);
     assert_eq!(audit(&[&disk(), &[job("a", "b"), job("b", "a")]], &[]).findings.len(), 2);
+}
+
+#[test]
+fn a_chowns_severity_follows_from_its_forecast_or_else_from_its_claims_size() {
+    let severity = |size: &str, reports: &[Value]| {
+        let [claim, volume] = disk();
+        let claim = with(claim, "spec.resources.requests.storage", size.into());
+        audit(&[&[claim, volume, workload("Deployment", "web", always(1000))]], reports).findings[0].severity
+    };
+    let all = [Severity::Note, Severity::Warning, Severity::Error];
+    assert_eq!(["1Gi", "8Gi", "100Gi"].map(|size| severity(size, &[])), all);
+    assert_eq!([9.0, 10.0, 88.0].map(|seconds| severity("8Gi", &[seen("data", seconds, "chown")])), all);
 }

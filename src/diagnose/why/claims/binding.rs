@@ -37,6 +37,10 @@ pub fn objection(claim: &Claim, volume: &PersistentVolume, cluster: &Snapshot) -
         format!("it has {}, not {}", show("storage", volume.capacity), show("storage", claim.size))
     } else if volume.storage.block != claim.is_block {
         format!("its volumeMode is {}, not {}", mode(volume.storage.block), mode(claim.is_block))
+    } else if volume.attributes_class != claim.attributes_class {
+        let [has, wanted] =
+            [&volume.attributes_class, &claim.attributes_class].map(|it| it.as_deref().unwrap_or("unset"));
+        format!("its volumeAttributesClassName is {has}, not {wanted}")
     } else if let Some(lacked) = claim.modes.iter().find(|mode| !volume.modes.contains(mode)) {
         format!("it is {}, not {lacked}", volume.modes.join(", "))
     } else if !is_reserved && volume.class() != class {

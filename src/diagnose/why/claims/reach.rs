@@ -4,14 +4,14 @@ use k8s_openapi::api::core::v1::TopologySelectorTerm;
 use k8s_openapi::api::storage::v1::StorageClass;
 
 use super::binding;
-use crate::cluster::claim::{Claim, PersistentVolume};
+use crate::cluster::claim::{Claim, PersistentVolume, SELECTED_NODE};
 use crate::cluster::header;
 use crate::cluster::machine::Node;
 use crate::diagnose::selectors::{Requirement, Terms, instead};
-use crate::diagnose::why::Code;
 use crate::diagnose::why::cause::some_of;
 use crate::diagnose::why::fault::Fault;
 use crate::diagnose::why::subject::Subject;
+use crate::diagnose::why::{Code, Next};
 
 /// A volume with one of these labels is tied to it, as volumes were before they had node affinity.
 const ZONE_LABELS: [(&str, &str); 4] = [
@@ -32,6 +32,8 @@ struct Waiting<'a> {
     claim: &'a Claim,
     class: &'a StorageClass,
     fitting: Vec<&'a PersistentVolume>,
+    /// What takes back the scheduler's choice of a node for it.
+    release: Next,
 }
 
 impl<'a> Reach<'a> {
@@ -50,7 +52,12 @@ impl<'a> Reach<'a> {
                 fitting.sort_by_key(|volume| volume.capacity);
                 // With no volume anywhere, the fault is the claim's and not a node's.
                 if binding::provisions(class) || !fitting.is_empty() {
-                    waiting.push(Waiting { claim, class, fitting });
+                    let command =
+                        subject.command(&["annotate", "pvc", &claim.name, &format!("{SELECTED_NODE}-")]);
+                    let release =
+                        Next::in_place("Remove that annotation, so that the scheduler chooses again")
+                            .run(command);
+                    waiting.push(Waiting { claim, class, fitting, release });
                 }
             }
         }
@@ -61,7 +68,7 @@ impl<'a> Reach<'a> {
     pub fn faults(&self, node: &Node) -> Vec<Fault> {
         let mut faults = Vec::new();
         for (claim, volume) in &self.bound {
-            if let Some((wanted, found)) = conflict(volume, node) {
+            if let Some((wanted, found)) = conflict(volume, node).or_else(|| zone_conflict(volume, node)) {
                 let need =
                     format!("Claim \"{claim}\" is bound to volume {}, which needs {wanted}", volume.name);
                 faults.push(Fault::new(Code::PvNodeAffinityConflict, need, format!("has {found}")));
@@ -69,6 +76,27 @@ impl<'a> Reach<'a> {
         }
         let mut taken: Vec<&PersistentVolume> = Vec::new();
         for claim in &self.waiting {
+            // Once a node is chosen, the scheduler looks at no other, and at no volume that exists.
+            if let Some(selected) = &claim.claim.selected_node {
+                if *selected != node.name || !binding::provisions(claim.class) {
+                    let need = format!(
+                        "Claim \"{}\" waits for a new volume on {selected}, as its annotation {SELECTED_NODE} says",
+                        claim.claim.name
+                    );
+                    let found = if *selected == node.name {
+                        "has no provisioner to make one"
+                    } else {
+                        "is another node"
+                    };
+                    faults.push(
+                        Fault::new(Code::NoMatchingPv, need, found.into())
+                            .advising(Some(claim.release.clone())),
+                    );
+                } else {
+                    faults.extend(claim.unprovisioned(node));
+                }
+                continue;
+            }
             let is_free = |volume: &&PersistentVolume| !taken.iter().any(|it| std::ptr::eq(*it, *volume));
             match claim
                 .fitting
@@ -118,9 +146,12 @@ fn affinity(volume: &PersistentVolume) -> Option<Terms<'_>> {
 
 /// What the volume needs and what the node has instead.
 fn conflict(volume: &PersistentVolume, node: &Node) -> Option<(String, String)> {
-    if let Some(terms) = affinity(volume).filter(|terms| !terms.admit(node)) {
-        return Some((terms.to_string(), instead(&terms.unmet(node), node)));
-    }
+    let terms = affinity(volume).filter(|terms| !terms.admit(node))?;
+    Some((terms.to_string(), instead(&terms.unmet(node), node)))
+}
+
+/// The same by the volume's labels, which the scheduler reads only once the volume is bound.
+fn zone_conflict(volume: &PersistentVolume, node: &Node) -> Option<(String, String)> {
     // A node with no zone at all is taken to be in a cluster of one zone.
     ZONE_LABELS.iter().find_map(|(key, _)| node.label(key))?;
     ZONE_LABELS.iter().find_map(|(key, successor)| {

@@ -35,18 +35,18 @@
   pod: {status: {initContainerStatuses: [{name: setup, state: {running: {startedAt: @41}}}]}}
   expect: [init-container-running waiting reported]
 
-- name: a crash points at its read-only volume, and repeats no secret or environment value
+- name: a crash points at its read-only volume, and repeats nothing that could be a secret
   stage: sandboxed
   status: *looping
   spec: {volumes: [{name: data, emptyDir: {}}]}
   container:
     volumeMounts: [{name: data, mountPath: /data, readOnly: true}]
-    env: [{name: URL, value: "https://internal.example"}]
+    env: [{name: URL, value: "https://me:letmein@internal.example"}, {name: DIR, value: /data/x}]
     envFrom: [{secretRef: {name: db}}, {configMapRef: {name: tuning}}]
-  world: {secrets: {db: {password: hunter2}}, configmaps: {tuning: {MODE: aggressive}}}
-  log: "using hunter2 at https://internal.example, aggressive\ntouch: /data/x: Read-only file system\n"
+  world: {secrets: {db: {password: hunter2}}, configmaps: {tuning: {PHRASE: aggressive}}}
+  log: "using hunter2 at https://me:letmein@internal.example, aggressive\ntouch: /data/x: Read-only file system\n"
   expect: [container-crashing broken reported]
-  says: ['Volume "data" at /data is read-only: its volumeMount', "using *** at ***, ***"]
+  says: ['volume "data" at /data is read-only: its volumeMount', "touch: /data/x", "using *** at ***, ***"]
   hides: [hunter2, internal.example]
 
 - name: out of memory
@@ -66,7 +66,7 @@
 - name: a crash that it has recovered from is no cause
   stage: ready
   status: {ready: true, restartCount: 4, state: {running: {startedAt: @570}}, lastState: *crashed}
-  says: [A container has restarted since]
+  says: [A container has restarted since, "exited with code 3 38s ago"]
 
 - name: a kill by the liveness probe is not a crash
   stage: sandboxed
@@ -153,3 +153,65 @@
     - '"name":"images","seconds":7.0'
     - '"name":"probes","seconds":5.0'
     - The chown took 27s
+
+- name: a first crash counts while the next run is no longer than the last
+  stage: ready
+  status: {ready: true, restartCount: 1, state: {running: {startedAt: @590}}, lastState: {terminated: {exitCode: 1, startedAt: @577, finishedAt: @589}}}
+  expect: [container-crashing broken reported]
+
+- name: the wait for volumes is no part of the time for which a container is broken
+  stage: sandboxed
+  status: *looping
+  expect: [container-crashing broken reported]
+  says: ['"elapsed_seconds":560.0']
+
+- name: a helper keeps a finished pod open
+  stage: sandboxed
+  spec: {restartPolicy: Never}
+  pod: {status: {containerStatuses: [{name: main, state: {terminated: {exitCode: 0, finishedAt: @50}}}, {name: proxy, state: {running: {startedAt: @41}}}]}}
+  expect: [container-finished broken reported]
+  says: [proxy still runs, "restartPolicy: Always"]
+
+- name: a postStart hook that does not return
+  stage: sandboxed
+  container: {lifecycle: {postStart: {sleep: {seconds: 9999}}}}
+  world: {events: [[@45, Started, Started container main]]}
+  expect: [post-start-running broken worked-out]
+
+- name: a warning that has no rule is passed on
+  stage: sandboxed
+  world: {events: [[@590, FailedToAllocateWidget, no widget is left], [@3, FailedLongAgo, overcome]]}
+  expect: [starting broken reported]
+  says: ["FailedToAllocateWidget: no widget is left"]
+  hides: [no failure is reported, overcome]
+
+- name: also beside another cause
+  stage: sandboxed
+  status: *looping
+  world: {events: [[@590, FailedToAllocateWidget, no widget is left]]}
+  expect: [container-crashing broken reported]
+  says: ["Also reported, FailedToAllocateWidget"]
+
+- name: so is the kubelet's summary of volumes that it waits for
+  world: {events: [[@590, FailedMount, "Unable to attach or mount volumes: unmounted volumes=[data]: timed out waiting for the condition"]]}
+  expect: [starting broken reported]
+  hides: [no failure is reported]
+
+- name: a limit in thousandths of a byte
+  container: {resources: {limits: {memory: 512m}}}
+  world: {events: [[@9, FailedCreatePodSandBox, container init was OOM-killed]]}
+  expect: [sandbox-failed broken reported]
+  says: [limit of 512m, 512Mi]
+  hides: [network plugin]
+
+- name: a probe names a port that the container lacks
+  stage: sandboxed
+  container: {ports: [{name: web, containerPort: 80}], readinessProbe: {httpGet: {port: http}}}
+  status: {started: true, state: {running: {startedAt: @41}}}
+  expect: [readiness-probe-failing broken worked-out]
+  says: [No port is named http, web (80)]
+
+- name: a sysctl that the kubelet forbids is not cured by a new pod
+  pod: {status: {phase: Failed, reason: SysctlForbidden, message: "forbidden sysctl: net.core.somaxconn"}}
+  expect: [pod-failed broken reported]
+  says: [Remove the sysctl]

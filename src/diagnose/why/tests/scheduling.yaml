@@ -106,15 +106,15 @@
   world: {pods: {cache: {metadata: {namespace: other, labels: {app: cache}}}}}
   expect: [pod-affinity broken reported]
 
-- name: the first of a group that attracts itself fits, so an old refusal is only passed on
+- name: the first of a group that attracts itself fits, but where the scheduler disagrees its reason stands
   refused: "0/1 nodes are available: 1 Insufficient cpu."
   spec:
     affinity:
       podAffinity:
         requiredDuringSchedulingIgnoredDuringExecution:
           - &web {topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}
-  expect: [unschedulable waiting reported]
-  says: [1 Insufficient cpu]
+  expect: [insufficient-cpu broken reported]
+  says: [1 Insufficient cpu, do not show this]
 
 - name: another pod's anti-affinity reaches across namespaces
   refused: "0/1 nodes are available: 1 node(s) didn't satisfy existing pods anti-affinity rules."
@@ -139,7 +139,7 @@
       twin: {metadata: {labels: {app: web}}}
       leaving: {metadata: {labels: {app: web}, deletionTimestamp: @590}}
   expect: [topology-spread-skew broken reported]
-  says: [2 in n1 against 0 in gpu]
+  says: [2 in n1 against 0 in gpu, "gpu is tainted gpu=a100", "nodeTaintsPolicy: Honor"]
 
 - name: spread needs its label
   refused: "0/1 nodes are available: 1 node(s) didn't match pod topology spread constraints (missing required label)."
@@ -200,3 +200,31 @@
   pod: {status: {phase: Failed, reason: OutOfcpu}}
   expect: [insufficient-cpu broken reported]
   says: [2 short]
+
+- name: a fault that the scheduler got past on every node is only possible, and its own reason is added
+  refused: "0/1 nodes are available: 1 Insufficient memory."
+  spec: {nodeSelector: {disk: ssd}}
+  expect: [node-selector-mismatch broken possible, insufficient-memory broken reported]
+
+- name: a node's name is no label
+  refused: "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector."
+  spec:
+    affinity:
+      nodeAffinity:
+        requiredDuringSchedulingIgnoredDuringExecution:
+          nodeSelectorTerms: [{matchExpressions: [{key: metadata.name, operator: In, values: [n1]}]}]
+  expect: [node-affinity-mismatch broken reported]
+  says: [no label metadata.name, matchFields]
+
+- name: a taint for a node's condition is cured, not tolerated
+  refused: "0/1 nodes are available: 1 node(s) had untolerated taint(s)."
+  world: {nodes: {n1: {spec: {taints: [{key: node.kubernetes.io/disk-pressure, effect: NoSchedule}]}}}}
+  expect: [untolerated-taint broken reported]
+  says: [Free disk space]
+  hides: [add a toleration]
+
+- name: a missing ResourceClaim is why the scheduler is silent
+  stage: new
+  spec: {resourceClaims: [{name: card, resourceClaimName: gpu}]}
+  expect: [unschedulable broken worked-out]
+  says: ['ResourceClaim "gpu" does not exist']

@@ -259,3 +259,11 @@
 - name: a host path that is not there
   world: {events: [[@595, FailedMount, 'MountVolume.SetUp failed for volume "host" : hostPath type check failed']]}
   expect: [mount-failed broken reported]
+
+- name: a local volume may wait for another's chown
+  spec: *grouped
+  container: *mounts
+  world: {claims: *bound, volumes: {pv: {spec: {local: {path: /mnt/a}}}}}
+  agent: {node: n1, volumes: [{namespace: ci, volume: other, driver: kubernetes.io/local-volume, chowns: [{pod: builder, remaining_seconds: 60}]}]}
+  expect: [chown-in-progress waiting possible]
+  says: [pod ci/builder]

@@ -139,6 +139,8 @@ impl World {
             Event {
                 uid,
                 container: Some("main".into()),
+                name: "app".into(),
+                is_warning: fields[1].starts_with("Failed") || fields[1] == "Unhealthy",
                 volume: fields.get(4).cloned(),
                 reason: fields[1].clone(),
                 message: fields[2].clone(),
@@ -183,6 +185,9 @@ impl World {
             quotas: self.whole("shop", &self.quotas, json!({})),
             limit_ranges: self.whole("shop", &self.limitranges, json!({})),
             runtime_classes: self.whole("", &self.runtimeclasses, json!({})),
+            priority_classes: self.whole("", &Named::new(), json!({})),
+            service_accounts: self.whole("shop", &Named::new(), json!({})),
+            resource_claims: self.whole("shop", &Named::new(), json!({})),
             usage: self.objects("shop", &self.usage, |_, used| {
                 [("main".into(), amounts(Some(&typed(used))))].into()
             }),

@@ -1,8 +1,12 @@
 //! `why` and `audit -f` against the real scheduler, controllers and kubelet.
 
+mod admission;
 mod chown;
+mod dice;
+mod habits;
 mod preflight;
 mod scheduler;
+mod steps;
 mod stuck;
 
 use anyhow::{Result, ensure};

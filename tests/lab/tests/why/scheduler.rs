@@ -1,225 +1,225 @@
 //! Seeded random pods and nodes, put first to `why` and then to the real scheduler.
 //!
-//! Each pod is created behind a scheduling gate, so `why` answers from the objects alone. Pods that the
-//! scheduler places stay, and are in the way of later ones. `SEED` picks another run.
+//! Each pod is created behind a scheduling gate, so `why` answers from the objects alone. Pods that the scheduler
+//! places stay, and are in the way of later ones. The scheduler stops at a node's first fault, so a pod that it refuses
+//! is then put to a second scheduler, with a profile for each filter alone. `PLACEMENTS` sets the number of pods.
 
-use std::collections::BTreeSet;
+mod generate;
 
-use anyhow::Result;
-use fastrand::Rng;
-use lab::{Node, wait_for};
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use lab::{NODE_NAME, Node, Process, wait_for};
 use serde_json::{Value, json};
 
-use crate::{codes, fake_node, merged, object, tolerating_fakes, why};
+use crate::dice::Dice;
+use crate::{codes, merged, object, why};
 
 const NS: &str = "seeded";
-const ROUNDS: usize = 24;
+const PODS: &str = "/api/v1/namespaces/seeded/pods";
 const PODS_A_ROUND: usize = 10;
+const NODES_IN_TURN: [usize; 3] = [1, 2, 4];
 
-/// The scheduler's words for the filters that follow its taint and label filters.
-const LATE: [(&str, &str); 9] = [
-    ("Insufficient cpu", "insufficient-cpu"),
-    ("Insufficient memory", "insufficient-memory"),
-    ("Insufficient lab.example/gpu", "insufficient-resource"),
-    ("Too many pods", "too-many-pods"),
-    ("free ports", "host-port-conflict"),
-    ("pod affinity rules", "pod-affinity"),
-    ("anti-affinity rules", "pod-anti-affinity"),
-    ("missing required label", "topology-spread-missing-label"),
-    ("spread constraints,", "topology-spread-skew"),
+/// Each filter, with the words of each of its reasons and the codes that can stand for that.
+type Reason = (&'static str, &'static [&'static str]);
+const FILTERS: [(&str, &[Reason]); 9] = [
+    ("NodeUnschedulable", &[("were unschedulable", &["node-cordoned"])]),
+    ("TaintToleration", &[("untolerated taint", &["untolerated-taint", "node-cordoned"])]),
+    ("NodeAffinity", &[("Pod's node affinity", SELECTORS), ("[NodeAffinity]", SELECTORS)]),
+    ("NodePorts", &[("free ports", &["host-port-conflict"])]),
+    (
+        "NodeResourcesFit",
+        &[
+            ("Insufficient cpu", &["insufficient-cpu"]),
+            ("Insufficient memory", &["insufficient-memory"]),
+            ("Insufficient lab.example/gpu", &["insufficient-resource"]),
+            ("Too many pods", &["too-many-pods"]),
+        ],
+    ),
+    (
+        "VolumeBinding",
+        &[
+            ("PersistentVolume's node affinity", &["pv-node-affinity-conflict"]),
+            ("persistent volumes to bind", &["no-matching-pv"]),
+        ],
+    ),
+    ("VolumeZone", &[("no available volume zone", &["pv-node-affinity-conflict"])]),
+    (
+        "PodTopologySpread",
+        &[
+            ("missing required label", &["topology-spread-missing-label"]),
+            ("spread constraints", &["topology-spread-skew"]),
+        ],
+    ),
+    (
+        "InterPodAffinity",
+        &[("pod affinity rules", &["pod-affinity"]), ("anti-affinity rules", &["pod-anti-affinity"])],
+    ),
 ];
+const SELECTORS: &[&str] = &["node-selector-mismatch", "node-affinity-mismatch"];
 
-struct Dice(Rng);
-
-impl Dice {
-    fn pick(&mut self, choices: &[&'static str]) -> &'static str {
-        choices[self.0.usize(..choices.len())]
-    }
-
-    fn one_in(&mut self, odds: u32) -> bool {
-        self.0.u32(..odds) == 0
-    }
-
-    fn some(
-        &mut self,
-        count: std::ops::RangeInclusive<usize>,
-        make: impl Fn(&mut Self, usize) -> Value,
-    ) -> Vec<Value> {
-        (0..self.0.usize(count)).map(|index| make(self, index)).collect()
-    }
-
-    fn node(&mut self, name: &str, round: usize) -> Value {
-        let mut labels = json!({"round": round.to_string()});
-        for key in ["zone", "size"] {
-            if !self.one_in(5) {
-                labels[key] = self.pick(&["1", "2", "10", "x"]).into();
-            }
+/// Each profile has one filter, and after it another that turns every node away, so that no probe is placed.
+fn second_scheduler(node: &Node) -> Result<Process> {
+    let never =
+        json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "never", "operator": "Exists"}]}]});
+    let profiles = FILTERS.map(|(filter, _)| {
+        let enabled = ["PrioritySort", "DefaultBinder", filter].map(|name| json!({"name": name}));
+        let mut plugins = json!({"multiPoint": {"disabled": [{"name": "*"}], "enabled": enabled}});
+        let mut settings = Vec::new();
+        if filter == "NodeAffinity" {
+            let last = json!({"enabled": [{"name": "NodeResourcesFit"}]});
+            (plugins["preFilter"], plugins["filter"]) = (last.clone(), last);
+        } else {
+            plugins["filter"] = json!({"enabled": [{"name": "NodeAffinity"}]});
+            settings.push(json!({"name": "NodeAffinity", "args": {"addedAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": never}}}));
         }
-        let taints = self.some(0..=2, |dice, index| {
-            let effect = dice.pick(&["NoSchedule", "NoExecute", "PreferNoSchedule", "PreferNoSchedule"]);
-            json!({"key": format!("t{index}"), "value": dice.pick(&["", "a"]), "effect": effect})
-        });
-        let room = json!({
-            "cpu": self.pick(&["1", "2500m", "4"]),
-            "memory": self.pick(&["1Gi", "2G", "4096Mi"]),
-            "pods": self.pick(&["2", "20", "20"]),
-            "lab.example/gpu": self.pick(&["0", "2"]),
-        });
-        let spec = json!({"taints": taints, "unschedulable": self.one_in(12)});
-        fake_node(
-            name,
-            json!({"metadata": {"labels": labels}, "spec": spec, "status": {"allocatable": room}}),
-        )
-    }
-
-    fn container(&mut self, name: String) -> Value {
-        let amounts = json!({
-            "cpu": self.pick(&["0", "100m", "0.25", "500m", "1"]),
-            "memory": self.pick(&["0", "1e8", "256Mi", "0.5Gi", "1G"]),
-        });
-        let mut container = json!({"name": name, "image": "none", "resources": {self.pick(&["requests", "limits"]): amounts}});
-        if self.one_in(12) {
-            container["resources"]["limits"]["lab.example/gpu"] = 1.into();
-        }
-        container
-    }
-
-    fn toleration(&mut self) -> Value {
-        let (key, effect) =
-            (self.pick(&["", "t0", "t0", "t1"]), self.pick(&["", "", "NoSchedule", "NoExecute"]));
-        match key.is_empty() || self.one_in(2) {
-            true => json!({"key": key, "operator": "Exists", "effect": effect}),
-            false => json!({"key": key, "value": self.pick(&["", "a"]), "effect": effect}),
-        }
-    }
-
-    fn expression(&mut self) -> Value {
-        let operator = self.pick(&["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]);
-        let values = match operator {
-            "In" | "NotIn" => vec![self.pick(&["1", "2"]), self.pick(&["10", "x"])],
-            "Gt" | "Lt" => vec![self.pick(&["1", "2", "9"])],
-            _ => vec![],
-        };
-        json!({"key": self.pick(&["zone", "size"]), "operator": operator, "values": values})
-    }
-
-    fn peers(&mut self, round: usize) -> Value {
-        let labels = json!({"app": self.pick(&["a", "b"]), "round": round.to_string()});
-        json!({"topologyKey": self.pick(&["zone", "kubernetes.io/hostname"]), "labelSelector": {"matchLabels": labels}})
-    }
-
-    fn pod(&mut self, name: &str, round: usize) -> Value {
-        const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-        let inits = self.some(0..=2, |dice, index| {
-            let policy = dice.one_in(2).then_some("Always");
-            merged(dice.container(format!("init{index}")), json!({"restartPolicy": policy}))
-        });
-        let mut spec = json!({
-            "schedulingGates": [{"name": "lab.example/ask-first"}],
-            "nodeSelector": {"round": round.to_string()},
-            "tolerations": ([tolerating_fakes(), self.some(0..=4, |dice, _| dice.toleration())].concat()),
-            "initContainers": inits,
-            "containers": self.some(1..=2, |dice, index| dice.container(format!("app{index}"))),
-        });
-        if self.one_in(8) {
-            spec["nodeSelector"]["zone"] = self.pick(&["1", "2"]).into();
-        }
-        if self.one_in(4) {
-            let terms = self.some(
-                1..=2,
-                |dice, _| json!({"matchExpressions": dice.some(1..=2, |dice, _| dice.expression())}),
-            );
-            spec["affinity"]["nodeAffinity"][REQUIRED] = json!({"nodeSelectorTerms": terms});
-        }
-        if self.one_in(4) {
-            let kind = self.pick(&["podAffinity", "podAntiAffinity"]);
-            spec["affinity"][kind][REQUIRED] = json!([self.peers(round)]);
-        }
-        if self.one_in(4) {
-            let rules = json!({
-                "maxSkew": 1,
-                "whenUnsatisfiable": "DoNotSchedule",
-                "minDomains": self.0.u32(1..=3),
-                "nodeAffinityPolicy": self.pick(&["Honor", "Ignore"]),
-                "nodeTaintsPolicy": self.pick(&["Honor", "Ignore"]),
-            });
-            spec["topologySpreadConstraints"] = json!([merged(self.peers(round), rules)]);
-        }
-        if self.one_in(4) {
-            let port = json!({"containerPort": 80, "hostPort": 80, "hostIP": self.pick(&["", "10.0.0.1", "10.0.0.2"])});
-            spec["containers"][0]["ports"] = json!([port]);
-        }
-        if self.one_in(6) {
-            spec["runtimeClassName"] = "heavy".into();
-        }
-        if self.one_in(12) {
-            spec["resources"] = json!({"requests": {"cpu": "4"}});
-        }
-        let labels = json!({"app": self.pick(&["a", "b"]), "round": round.to_string()});
-        json!({"metadata": {"name": name, "labels": labels}, "spec": spec})
-    }
+        json!({"schedulerName": filter.to_lowercase(), "plugins": plugins, "pluginConfig": settings})
+    });
+    let config = json!({
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": node.state().join("kubeconfig"), "qps": 1000, "burst": 1000},
+        "leaderElection": {"leaderElect": false},
+        "profiles": profiles,
+    });
+    let file = node.dir("scheduler")?.join("config.json");
+    std::fs::write(&file, config.to_string())?;
+    node.spawn(node.command("kube-scheduler").arg("--secure-port=0").arg("--config").arg(file))
 }
 
 /// The scheduler's reasons for refusing the pod, or `None` if it placed it.
 fn verdict(node: &Node, name: &str) -> Result<Option<String>> {
-    let path = format!("/api/v1/namespaces/{NS}/pods/{name}");
-    node.request("PATCH", &path, Some(&json!({"spec": {"schedulingGates": null}})))?;
-    let refusal = wait_for("the scheduler", || {
+    wait_for(&format!("the scheduler's word on {name}"), || {
         // From the watch cache, so that `why` sees this pod in place when it judges the next.
-        let pod = node.api(&format!("{path}?resourceVersion=0"))?;
+        let pod = node.api(&format!("{PODS}/{name}?resourceVersion=0"))?;
         let condition = &pod["status"]["conditions"][0];
         let refusal = condition["message"].as_str().filter(|_| condition["reason"] == "Unschedulable");
         Ok((refusal.is_some() || pod["spec"]["nodeName"].is_string()).then(|| refusal.map(str::to_owned)))
-    })?;
-    if refusal.is_some() {
-        node.request("DELETE", &path, None)?;
+    })
+}
+
+/// For each reason that any filter has, on how many nodes.
+fn every_reason(node: &Node, pod: &Value) -> Result<BTreeMap<&'static [&'static str], usize>> {
+    let spec = &pod["spec"];
+    let applies = |filter: &str| match filter {
+        "VolumeBinding" | "VolumeZone" => spec["volumes"].is_array(),
+        "NodePorts" => spec["containers"][0]["ports"].is_array(),
+        "PodTopologySpread" => spec["topologySpreadConstraints"].is_array(),
+        "NodeAffinity" => spec["nodeSelector"].is_object() || spec["affinity"]["nodeAffinity"].is_object(),
+        _ => true,
+    };
+    let filters = FILTERS.iter().filter(|(filter, _)| applies(filter));
+    let name = |filter: &str| {
+        format!("{}-{}", pod["metadata"]["name"].as_str().unwrap_or_default(), filter.to_lowercase())
+    };
+    for (filter, _) in filters.clone() {
+        let mut probe = merged(
+            pod.clone(),
+            json!({"metadata": {"name": name(filter)}, "spec": {"schedulerName": filter.to_lowercase()}}),
+        );
+        if *filter == "NodeAffinity" {
+            probe["spec"]["containers"][0]["resources"]["limits"]["lab.example/never"] = 1.into();
+        }
+        node.request("POST", PODS, Some(&probe))?;
     }
-    Ok(refusal.map(|message| message.split(". ").next().unwrap_or_default().to_owned() + ","))
+    let mut counts = BTreeMap::new();
+    for (filter, reasons) in filters {
+        let message = verdict(node, &name(filter))?.expect("no probe is placed");
+        node.request("DELETE", &format!("{PODS}/{}", name(filter)), None)?;
+        let mut own = BTreeMap::new();
+        for part in message.split_once(": ").map_or("", |(_, list)| list).split(", ") {
+            if let Some((_, codes)) = reasons.iter().find(|(words, _)| part.contains(words)) {
+                *own.entry(*codes).or_insert(0) +=
+                    part.split(' ').next().unwrap_or_default().parse::<usize>()?;
+            }
+        }
+        own.into_iter().for_each(|(codes, nodes)| {
+            _ = counts.entry(codes).and_modify(|it| *it = nodes.max(*it)).or_insert(nodes)
+        });
+    }
+    Ok(counts)
+}
+
+fn add_claim(node: &Node, dice: &mut Dice, pod: &mut Value, name: &str) -> Result<()> {
+    let paths = [
+        "/apis/storage.k8s.io/v1/storageclasses",
+        "/api/v1/persistentvolumes",
+        "/api/v1/namespaces/seeded/persistentvolumeclaims",
+    ];
+    for (path, object) in paths.into_iter().zip(dice.storage(name)) {
+        node.request("POST", path, Some(&object))?;
+        let is_settled = |made: &Value| match made["kind"].as_str() {
+            Some("PersistentVolume") => made["status"]["phase"] == "Available",
+            _ => made["spec"]["volumeName"].is_null() || made["status"]["phase"] == "Bound",
+        };
+        wait_for("the binder", || {
+            Ok(is_settled(&node.api(&format!("{path}/{name}?resourceVersion=0"))?).then_some(()))
+        })?;
+    }
+    pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
+    Ok(())
 }
 
 #[test]
 fn the_rules_agree_with_the_real_scheduler() -> Result<()> {
-    // A cluster of its own: these nodes would be the nearest for other tests' pods.
+    // A cluster of its own, which has only each round's nodes.
     let Some(node) = Node::boot(lab::Options::default())? else { return Ok(()) };
-    let seed = std::env::var("SEED").map_or(Ok(1), |seed| seed.parse())?;
-    let mut dice = Dice(Rng::with_seed(seed));
-    // With one node in a round, the scheduler's reasons can be compared as well as its verdict.
-    let size = |round: usize| [1, 1, 4][round % 3];
+    node.stop_kubelet();
+    node.request("DELETE", &format!("/api/v1/nodes/{NODE_NAME}"), None)?;
+    let _second = second_scheduler(&node)?;
+    let placements: usize = std::env::var("PLACEMENTS").map_or(Ok(150), |count| count.parse())?;
+    let mut dice = Dice::seeded();
     let overhead = json!({"handler": "runc", "overhead": {"podFixed": {"cpu": "250m", "memory": "100Mi"}}});
-    let mut objects = vec![object("node.k8s.io/v1", "RuntimeClass", "", "heavy", overhead)];
-    for round in 0..ROUNDS {
-        objects.extend((0..size(round)).map(|index| dice.node(&format!("r{round}-{index}"), round)));
-    }
-    node.apply(&objects)?;
+    node.apply(&[object("node.k8s.io/v1", "RuntimeClass", "", "heavy", overhead)])?;
     node.create_namespace(NS)?;
 
-    let (mut placed, mut seen) = (0, BTreeSet::new());
-    for index in 0..ROUNDS * PODS_A_ROUND {
-        let (name, round) = (format!("p{index}"), index / PODS_A_ROUND);
-        let pod = dice.pod(&name, round);
-        node.request("POST", &format!("/api/v1/namespaces/{NS}/pods"), Some(&pod))?;
-        let (_, diagnosis) = why(&node, NS, &name)?;
-        let ours: Vec<_> =
-            codes(&diagnosis["causes"]).into_iter().filter(|code| *code != "scheduling-gated").collect();
-        let refusal = verdict(&node, &name)?;
-
-        let context = format!("seed {seed}: the scheduler said {refusal:?} of {pod}\n{diagnosis:#}");
-        assert_eq!(ours.is_empty(), refusal.is_none(), "{context}");
-        placed += usize::from(refusal.is_none());
-        seen.extend(ours.iter().map(|code| code.to_string()));
-        if let Some(refusal) = refusal.filter(|_| size(round) == 1) {
-            let theirs: BTreeSet<_> =
-                LATE.iter().filter(|(words, _)| refusal.contains(words)).map(|it| it.1).collect();
-            let (late, early): (BTreeSet<_>, BTreeSet<_>) =
-                ours.iter().copied().partition(|code| LATE.iter().any(|it| it.1 == *code));
-            assert!(early.is_empty() != theirs.is_empty() && theirs.is_subset(&late), "{context}");
-            // The scheduler stops at the first filter that fails, but gives all of that filter's reasons.
-            let resources =
-                |codes: &BTreeSet<&str>| LATE[..4].iter().filter(|it| codes.contains(it.1)).count();
-            assert!(resources(&theirs) == 0 || resources(&theirs) == resources(&late), "{context}");
+    let (mut placed, mut seen, mut wrong) = (0, BTreeMap::<String, usize>::new(), Vec::new());
+    for round in 0..placements.div_ceil(PODS_A_ROUND) {
+        let nodes = NODES_IN_TURN[round % NODES_IN_TURN.len()];
+        for index in 0..nodes {
+            node.request("POST", "/api/v1/nodes", Some(&dice.node(&format!("r{round}-{index}"))))?;
         }
+        for name in (0..PODS_A_ROUND).map(|index| format!("p{round}-{index}")) {
+            let mut pod = dice.pod(&name, &format!("r{round}-0"));
+            if dice.one_in(6) {
+                add_claim(&node, &mut dice, &mut pod, &name)?;
+            }
+            let gates = |gates: Value| json!({"spec": {"schedulingGates": gates}});
+            node.request(
+                "POST",
+                PODS,
+                Some(&merged(pod.clone(), gates(json!([{"name": "lab.example/ask-first"}])))),
+            )?;
+            let (_, diagnosis) = why(&node, NS, &name)?;
+            let ours: Vec<_> =
+                codes(&diagnosis["causes"]).into_iter().filter(|code| *code != "scheduling-gated").collect();
+            ours.iter().for_each(|code| *seen.entry(code.to_string()).or_default() += 1);
+
+            node.request("PATCH", &format!("{PODS}/{name}"), Some(&gates(Value::Null)))?;
+            let refusal = verdict(&node, &name)?;
+            let mut theirs = BTreeMap::new();
+            if refusal.is_some() {
+                node.request("DELETE", &format!("{PODS}/{name}"), None)?;
+                theirs = every_reason(&node, &pod)?;
+            }
+            placed += usize::from(refusal.is_none());
+            // One filter checks affinity and then anti-affinity, so the first can hide the second.
+            let has = |code: &str| theirs.keys().any(|codes| codes.contains(&code));
+            let is_false = |code: &&str| !has(code) && !(*code == "pod-anti-affinity" && has("pod-affinity"));
+            let is_missed = theirs
+                .iter()
+                .any(|(codes, count)| *count == nodes && !codes.iter().any(|code| ours.contains(code)));
+            if ours.iter().any(is_false) || is_missed || (refusal.is_some() && ours.is_empty()) {
+                wrong.push(format!(
+                    "{ours:?} against {theirs:?} on {nodes} nodes, and {refusal:?}\n{pod}\n{diagnosis}"
+                ));
+            }
+        }
+        node.request("DELETE", &format!("{PODS}?gracePeriodSeconds=0"), None)?;
+        node.request("DELETE", "/api/v1/nodes", None)?;
     }
-    println!("placed {placed} of {}; causes seen: {seen:?}", ROUNDS * PODS_A_ROUND);
-    assert!(placed >= 30 && seen.len() >= 11, "too one-sided to prove much: {placed} placed, {seen:?}");
+    println!("placed {placed} of {placements}; {} disagreements; causes: {seen:?}", wrong.len());
+    ensure!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+    ensure!(placed >= placements / 10 && seen.len() >= 12, "too one-sided to prove much");
     Ok(())
 }
