@@ -35,7 +35,7 @@ pub struct Args {
     /// How often to count a small volume; costly and shared ones are counted less often
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = seconds)]
     census_interval: f64,
-    /// Directory reads a second for all periodic censuses together
+    /// Directory reads a second, for the periodic counts of all volumes together
     #[arg(long, value_name = "READS", default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..))]
     census_budget: u32,
     /// Never list volumes of this storage class; repeat it, or give several with commas

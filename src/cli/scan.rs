@@ -34,7 +34,8 @@ pub struct Args {
     /// Traverse even where the filesystem's own inode count could answer
     #[arg(long)]
     exact: bool,
-    /// Also report drift from this fsGroup, and whether OnRootMismatch would skip (implies --exact)
+    /// Also count the entries whose group or mode is wrong for this fsGroup, and say whether
+    /// OnRootMismatch would skip (implies --exact)
     #[arg(long, value_name = "GID", value_parser = terminal::gid())]
     fs_group: Option<u32>,
     #[command(flatten)]

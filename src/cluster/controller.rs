@@ -17,6 +17,7 @@ use super::list::Query;
 use super::storage::GroupRequest;
 use super::whole_pod::WholePod;
 use super::workload::Workload;
+use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -92,6 +93,8 @@ pub struct Controller {
     pub ready: u32,
     /// The `controller-revision-hash` of a StatefulSet's present template.
     pub revision: Option<String>,
+    /// When anything but its status or its scale was last written.
+    pub edited: Option<Time>,
     pub strategy: Strategy,
     pub request: GroupRequest,
     pub is_suspended: bool,

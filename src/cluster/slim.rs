@@ -48,7 +48,11 @@ messages! {
         #[prost(string, tag = 5)] api_version: String,
         #[prost(bool, tag = 6)] controller: bool,
     }
-    Writer { #[prost(string, tag = 1)] manager: String, }
+    Writer {
+        #[prost(string, tag = 1)] manager: String,
+        #[prost(message, optional, tag = 4)] time: Option<Timestamp>,
+        #[prost(string, tag = 8)] subresource: String,
+    }
     Spec {
         #[prost(message, repeated, tag = 1)] volumes: Vec<Volume>,
         #[prost(message, repeated, tag = 2)] containers: Vec<Container>,

@@ -111,6 +111,7 @@ impl Controller {
         header
             .accepted
             .extend(spec.template.metadata.iter().flat_map(|it| &it.annotations).flat_map(accepted));
+        let edits = metadata.managed_fields.iter().filter(|writer| writer.subresource.is_empty());
         let blueprint = Blueprint {
             selector: spec.selector,
             template: spec.template,
@@ -123,6 +124,7 @@ impl Controller {
             wanted,
             ready: status.ready_replicas,
             revision: status.update_revision,
+            edited: edits.filter_map(|writer| Some(writer.time.as_ref()?.time())).max(),
             strategy,
             request: request.unwrap_or_default(),
             is_suspended,

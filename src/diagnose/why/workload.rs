@@ -9,8 +9,8 @@ use crate::cluster::pod::{Pod, RECENT_SECONDS};
 use crate::cluster::snapshot::target::Target;
 use crate::cluster::whole_pod::WholePod;
 
-/// A pod that is created within this many seconds of an eviction is taken for the replacement.
-const REPLACEMENT_SECONDS: f64 = 120.0;
+/// For this long after a change to the template, a pod that is evicted is taken for one of the old.
+const ROLLOUT_SECONDS: f64 = 5.0;
 /// A DaemonSet names each pod after itself, a dash and this many characters.
 const RANDOM_SUFFIX: usize = 5;
 
@@ -50,13 +50,7 @@ pub fn losses(target: &Target, sites: &Sites, context: Context) -> Vec<(Cause, S
             Kind::DaemonSet => suffix.is_some_and(|it| it.len() == RANDOM_SUFFIX && !it.contains('-')),
             _ => controller.ordinal_of(&event.name).is_some(),
         };
-        // A pod that came later still is from a rollout, which may have put things right.
-        let newest =
-            target.pods.iter().filter(|pod| controller.kind == Kind::DaemonSet || pod.name() == event.name);
-        let is_replaced = newest
-            .filter_map(|pod| pod.header.created)
-            .max()
-            .is_some_and(|it| it - event.last > REPLACEMENT_SECONDS);
+        let is_replaced = controller.edited.is_some_and(|edited| event.last - edited < ROLLOUT_SECONDS);
         if is_own && !is_replaced && context.now - event.last < RECENT_SECONDS {
             losses.push((lifecycle::failed("Evicted", Some(event.message.clone())), event.name.clone()));
         }
