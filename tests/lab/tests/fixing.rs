@@ -164,7 +164,7 @@ fn the_agents_evidence_tells_a_reset_root_a_refusal_a_clash_and_a_driver_that_do
     let (_, report) =
         node.chownwatch(&["audit", "-n", "odd", "-o", "json"]).env("KUBECONFIG", kubeconfig).json()?;
     assert_eq!(briefs(&report), expected);
-    assert!(report["skipped"].to_string().contains("persistentvolumes: you may not list them"), "{report}");
+    assert!(report["skipped"].to_string().contains("persistentvolumes: no permission"), "{report}");
     Ok(())
 }
 
