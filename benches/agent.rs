@@ -43,11 +43,27 @@ fn node(now: Steady) -> Tracker {
         };
         let claim =
             Some(BoundClaim { name: format!("data-{name}"), uid: key.pod.0.clone(), disposable: false });
-        let bindings =
-            vec![Binding { volume: key.volume.clone(), claim, storage, read_only: false, census: None }];
+        let bindings = vec![Binding {
+            name: "data".into(),
+            volume: key.volume.clone(),
+            claim,
+            storage,
+            read_only: false,
+            census: None,
+        }];
         tell(Update::Pod(
             key.pod.clone(),
-            PodFacts { namespace, name, created: Time::now(), request, stage: Stage::Running, census: None },
+            PodFacts {
+                ready_since: None,
+                writers: Vec::new(),
+                stated: Vec::new(),
+                namespace,
+                name,
+                created: Time::now(),
+                request,
+                stage: Stage::Running,
+                census: None,
+            },
         ));
         tell(Update::Resolved(key.pod.clone(), Resolution { workload, bindings, kubelet_minor: None }));
     }

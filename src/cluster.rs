@@ -17,9 +17,11 @@ pub mod requests;
 pub mod retry;
 pub mod slim;
 pub mod snapshot;
+pub mod stated;
 pub mod storage;
 pub mod whole_pod;
 pub mod workload;
+pub mod writer;
 
 use std::path::Path;
 use std::time::Duration;

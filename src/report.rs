@@ -50,7 +50,7 @@ pub struct VolumeReport {
     pub complete: bool,
     /// `traversal` or `statfs`.
     pub method: Option<String>,
-    /// What the next start costs with the pods as they are; 0 when the kubelet will skip.
+    /// What the next start costs with the pods as they are: the kubelet's chown and their containers' walks.
     pub predicted_seconds: Option<f64>,
     pub predicted_low_seconds: Option<f64>,
     pub predicted_high_seconds: Option<f64>,
@@ -69,6 +69,8 @@ pub struct VolumeReport {
     /// The kubelet's last chown failed entry by entry, and why.
     pub chown_refused: bool,
     pub refusal: Option<Refusal>,
+    /// A container runtime may relabel each of its entries for SELinux.
+    pub selinux_labelled: bool,
     /// The filesystem has stopped answering, so the figures are as old as the hang.
     pub hung: bool,
     /// Why the agent does not list it. It then has a count only from `statfs`.
@@ -80,6 +82,10 @@ pub struct VolumeReport {
 }
 
 impl VolumeReport {
+    pub fn kubelet_chowns(&self) -> impl Iterator<Item = &ChownReport> {
+        self.chowns.iter().filter(|chown| chown.walker == Walker::Kubelet)
+    }
+
     /// Another pod on this node that has the volume chowned to a different group than `pod` does.
     pub fn rival_of(&self, pod: &PodReport) -> Option<&PodReport> {
         let managed = |pod: &PodReport| {
@@ -111,7 +117,63 @@ pub struct PodReport {
     pub next_start: NextStart,
     #[serde(default = "presumed")]
     pub confirmed: bool,
+    /// The kubelet's chown and the containers' walks together.
     pub predicted_seconds: Option<f64>,
+    /// Those of this pod's own start, in order.
+    #[serde(default)]
+    pub container_walks: Vec<ContainerWalk>,
+}
+
+impl PodReport {
+    /// The part of `predicted_seconds` that its containers take.
+    pub fn container_seconds(&self) -> f64 {
+        self.container_walks.iter().filter_map(|walk| walk.predicted_seconds).fold(0.0, |sum, it| sum + it)
+    }
+
+    /// The container whose walk will cost the next start the most.
+    pub fn costliest_walk(&self) -> Option<&ContainerWalk> {
+        let costly = self.container_walks.iter().filter(|walk| walk.predicted_seconds > Some(0.0));
+        costly.reduce(|most, walk| if walk.predicted_seconds > most.predicted_seconds { walk } else { most })
+    }
+}
+
+/// A recursive chown or chmod that a container made before its pod was first Ready.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContainerWalk {
+    pub container: String,
+    pub init: bool,
+    pub seconds: f64,
+    pub evidence: Evidence,
+    /// An estimate of those that it set out to visit.
+    pub entries: u64,
+    /// False if its container failed or was killed part way.
+    pub completed: bool,
+    /// Null if its command shows that it runs only when there is something to mend.
+    pub predicted_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Walker {
+    #[default]
+    Kubelet,
+    InitContainer,
+    #[serde(other)]
+    Container,
+}
+
+impl Walker {
+    pub fn of(walk: &ContainerWalk) -> Self {
+        if walk.init { Self::InitContainer } else { Self::Container }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Kubelet => "kubelet",
+            Self::InitContainer => "init-container",
+            Self::Container => "container",
+        }
+    }
 }
 
 /// A report that voices no doubt has none.
@@ -183,6 +245,9 @@ pub struct ChownReport {
     /// Names this chown in its events, the same for every agent that sees it.
     #[serde(skip)]
     pub id: Time,
+    pub walker: Walker,
+    /// Null for the kubelet.
+    pub container: Option<String>,
     pub elapsed_seconds: f64,
     /// It has passed the slow threshold, or is set to.
     pub slow: bool,

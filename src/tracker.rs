@@ -14,4 +14,5 @@ pub mod attribution;
 pub mod ledger;
 pub mod node;
 pub mod profile;
+pub mod startup;
 pub mod walk;

@@ -18,6 +18,7 @@ mod pace;
 mod queue;
 mod ranks;
 pub mod repair;
+pub mod roll;
 mod root;
 mod sign;
 mod stamp;

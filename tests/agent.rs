@@ -29,6 +29,7 @@ fn scrape(workload: &str) -> String {
         next_start: NextStart::Chown,
         confirmed: true,
         predicted_seconds: None,
+        container_walks: Vec::new(),
     };
     let volumes = vec![VolumeReport { pods: vec![pod], ..VolumeReport::default() }];
     let report = NodeReport { volumes, ..NodeReport::default() };

@@ -22,7 +22,8 @@ use crate::cluster;
 use crate::kubelet::log::Record;
 use crate::kubelet::paths::PodUid;
 use crate::time::{Offset, Steady, Time};
-use crate::tracker::node::{Finished, Notice, Observation, Occasion, Settings, Tracker};
+use crate::tracker::node::{ContainerFinished, Finished, Notice, Observation, Occasion, Settings, Tracker};
+use crate::tracker::walk::Ending;
 use crate::volume::watch::{Touch, WalkId, Watches};
 
 /// The least time between two reviews of which events are due.
@@ -195,6 +196,9 @@ impl Daemon {
         for probe in tracker.probes(now) {
             self.workers.probe(probe);
         }
+        for call in tracker.roll_calls(now) {
+            self.workers.call_roll(call);
+        }
         if let Some(watches) = watches {
             let followed = tracker.followed();
             watches.retain(|walk| followed.contains(&walk));
@@ -205,12 +209,19 @@ impl Daemon {
         }
         for notice in tracker.notices(now) {
             metrics.record(&notice, now);
-            if let Notice::Chown(finished) = notice {
-                log_chown(&finished);
-                let draft = events::on_finish(&finished, tracker.slow_threshold());
-                if draft.is_some_and(|draft| !self.outbox.post_once(draft, now)) {
-                    metrics.count_event("dropped");
+            let draft = match notice {
+                Notice::Chown(finished) => {
+                    log_chown(&finished);
+                    events::on_finish(&finished, tracker.slow_threshold())
                 }
+                Notice::Container(finished) => {
+                    log_container_walk(&finished);
+                    events::on_container_finish(&finished, tracker.slow_threshold())
+                }
+                Notice::Setup(_) => None,
+            };
+            if draft.is_some_and(|draft| !self.outbox.post_once(draft, now)) {
+                metrics.count_event("dropped");
             }
         }
         if now - self.reviewed >= if self.stirred { REVIEW_SPACING } else { 1.0 } {
@@ -245,6 +256,24 @@ fn log_chown(Finished { key, occasion, ended, saved, volume, pod, .. }: &Finishe
         ending = ended.ending.as_str(),
         repeat = *occasion == Occasion::Repeat,
         "chown ended"
+    );
+}
+
+fn log_container_walk(ContainerFinished { walked, volume, pod }: &ContainerFinished) {
+    let walk = &walked.report;
+    tracing::info!(
+        namespace = volume.namespace,
+        pod = pod.name,
+        pod_uid = %pod.uid,
+        workload = pod.workload.to_string(),
+        claim = volume.claim,
+        volume = volume.volume,
+        container = walk.container,
+        entries = walk.entries,
+        seconds = walk.seconds,
+        evidence = walk.evidence.as_str(),
+        ending = if walk.completed { Ending::Completed } else { Ending::Aborted }.as_str(),
+        "container walk ended"
     );
 }
 

@@ -17,7 +17,7 @@ use crate::kubelet::paths::PodUid;
 use crate::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
 use crate::text::clipped;
 use crate::time::Time;
-use crate::tracker::node::{Finished, Occasion};
+use crate::tracker::node::{ContainerFinished, Finished, Occasion};
 use crate::tracker::walk::Ending;
 
 /// Events expire after an hour, so a warning that still holds is raised again this often.
@@ -160,9 +160,8 @@ pub fn standing(report: &NodeReport, wall: Time, created: impl Fn(&PodUid) -> Op
         }
         // A chown that is forecast without proof is no cause for a warning.
         let is_slow = |pod: &PodReport| {
-            pod.confirmed
-                && pod.next_start.chowns()
-                && pod.predicted_seconds >= Some(report.slow_threshold_seconds)
+            let proved = if pod.confirmed { pod.predicted_seconds } else { Some(pod.container_seconds()) };
+            proved.is_some_and(|seconds| seconds > 0.0 && seconds >= report.slow_threshold_seconds)
         };
         for (pod, created) in volume.pods.iter().filter_map(|pod| Some((pod, created(&pod.uid)?))) {
             let mut raise = |reason, note| {
@@ -200,6 +199,7 @@ fn in_progress(volume: &VolumeReport, chown: &ChownReport) -> Vec<Draft> {
     let ready = chown.slow && (chown.progress_ratio.is_some() || chown.elapsed_seconds >= PROGRESS_PATIENCE);
     let Some(uid) = chown.pod_uid.as_ref().filter(|_| ready) else { return Vec::new() };
     let (which, step) = (occasion_of(chown.id, chown.repeat), step(chown.elapsed_seconds));
+    let which = chown.container.iter().fold(which, |which, container| format!("{which} by {container}"));
     let occasion = &format!("{which}, step {step}, deleted {}, stalled {}", chown.pod_deleted, chown.stalled);
     let draft = |pod, note| Draft::new(volume, pod, Reason::InProgress, occasion, note);
     let owner = volume.pods.iter().find(|pod| pod.uid == *uid);
@@ -232,4 +232,17 @@ pub fn on_finish(finished: &Finished, slow_threshold: f64) -> Option<Draft> {
         warning: reason != Reason::Completed || (ended.seconds >= slow_threshold && !repeat),
         ..draft
     })
+}
+
+/// The event for a container's walk that has ended.
+pub fn on_container_finish(finished: &ContainerFinished, slow_threshold: f64) -> Option<Draft> {
+    let ContainerFinished { walked, volume, pod } = finished;
+    let walk = &walked.report;
+    let reason = if walk.completed { Reason::Completed } else { Reason::Aborted };
+    // One run may make several walks.
+    let occasion = format!("{} by {}", walked.began.nanos(), walk.container);
+    let note = wording::container_ended(volume, pod, walk);
+    let draft = Draft::new(volume, Reference::pod(&pod.name, &pod.uid), reason, occasion, note);
+    (walk.seconds >= LEAST_SECONDS.min(slow_threshold))
+        .then_some(Draft { warning: !walk.completed || walk.seconds >= slow_threshold, ..draft })
 }

@@ -16,7 +16,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::sandbox::Confinement;
 use crate::cluster::workload::Workload;
-use crate::report::{Evidence, NodeReport, PodReport};
+use crate::report::{Evidence, NodeReport, PodReport, Walker};
 use crate::time::Steady;
 use crate::tracker::node::{Notice, Occasion};
 use crate::tracker::walk::Ending;
@@ -43,6 +43,7 @@ struct WorkloadLabels {
     namespace: String,
     workload_kind: String,
     workload: String,
+    walker: &'static str,
 }
 
 type Label<V = &'static str> = [(&'static str, V); 1];
@@ -93,6 +94,10 @@ impl Metrics {
                     self.setups.get_or_create(&[("phase", phase)]).observe(seconds);
                 }
             }
+            Notice::Container(finished) => {
+                let walk = &finished.walked.report;
+                self.charge(&finished.volume.namespace, &finished.pod, Walker::of(walk), walk.seconds, now);
+            }
             // These series have no label for evidence, so a mere bound is kept out of them.
             Notice::Chown(finished) if finished.ended.evidence == Evidence::UpperBound => {}
             Notice::Chown(finished) => {
@@ -105,7 +110,7 @@ impl Metrics {
                 if let Some((volume, pod)) =
                     volume.zip(finished.pod.as_ref()).filter(|_| finished.occasion == Occasion::Start)
                 {
-                    self.charge(&volume.namespace, pod, ended.seconds, now);
+                    self.charge(&volume.namespace, pod, Walker::Kubelet, ended.seconds, now);
                 }
             }
         }
@@ -118,8 +123,13 @@ impl Metrics {
     /// Starts the series that a chown may add to at 0, and drops those of workloads long gone.
     pub fn keep_workloads(&mut self, report: &NodeReport, now: Steady) {
         for volume in &report.volumes {
+            for pod in &volume.pods {
+                pod.container_walks
+                    .iter()
+                    .for_each(|it| self.charge(&volume.namespace, pod, Walker::of(it), 0.0, now));
+            }
             for pod in volume.pods.iter().filter(|pod| pod.fs_group.is_some()) {
-                self.charge(&volume.namespace, pod, 0.0, now);
+                self.charge(&volume.namespace, pod, Walker::Kubelet, 0.0, now);
                 let class = volume.storage_class.clone().unwrap_or_default();
                 drop(self.chowns.get_or_create(&[("storage_class", class)]));
             }
@@ -127,9 +137,14 @@ impl Metrics {
         self.lost.retain(|_, (_, seen)| now - *seen < WORKLOAD_LIFE);
     }
 
-    fn charge(&mut self, namespace: &str, pod: &PodReport, seconds: f64, now: Steady) {
+    fn charge(&mut self, namespace: &str, pod: &PodReport, walker: Walker, seconds: f64, now: Steady) {
         let Workload { kind, name, .. } = pod.workload.clone();
-        let labels = WorkloadLabels { namespace: namespace.into(), workload_kind: kind, workload: name };
+        let labels = WorkloadLabels {
+            namespace: namespace.into(),
+            workload_kind: kind,
+            workload: name,
+            walker: walker.as_str(),
+        };
         let (lost, seen) = self.lost.entry(labels).or_default();
         (*lost, *seen) = (*lost + seconds, now);
     }

@@ -19,10 +19,10 @@ use super::memory;
 use super::schedule::{Job, Outcome, Work};
 use crate::kubelet::paths::{SetupKey, VolumePath};
 use crate::time::{Offset, Steady};
-use crate::tracker::node::{Found, News, Observation, Probe, ReadingStage, VolumeId};
+use crate::tracker::node::{Found, News, Observation, Probe, ReadingStage, RollCall, VolumeId};
 use crate::volume::trail::{self, Landmarks, PodTimes, Read, Site};
 use crate::volume::watch::{WalkId, Watcher, Watches};
-use crate::volume::{Ceiling, Control, Mount, Root, Slice};
+use crate::volume::{Ceiling, Control, Mount, Root, Slice, roll};
 
 /// A census lets go of its volume this often, even if nothing has told of an unmount.
 const SLICE_TIME: Duration = Duration::from_millis(500);
@@ -83,6 +83,18 @@ impl Workers {
             let found =
                 read().inspect_err(|error| tracing::debug!(volume = path.key.volume, %error, "cannot look"));
             (vec![Observation::Probed { key: path.key, walk, found: found.ok().map(Box::new) }], None)
+        });
+    }
+
+    pub fn call_roll(&mut self, RollCall { path, walk, call }: RollCall) {
+        let (key, watches) = (path.key.clone(), self.watches.clone());
+        let failed = (vec![Observation::Answered(key.clone(), walk, None)], None);
+        self.spawn(key, roll::THREADS, Hold::Long, failed, move |pods, control| {
+            let answer = open(pods, &path).and_then(|root| {
+                let watcher = watches.as_ref().map(|watches| Watcher { watches, walk, root: &root, control });
+                call.take(Site { pods, volume: &path, root: &root, control, watcher })
+            });
+            (vec![Observation::Answered(path.key, walk, answer.ok().map(Box::new))], None)
         });
     }
 

@@ -21,7 +21,7 @@ use crate::diagnose::why::Context;
 use crate::report;
 use crate::time::Time;
 
-/// List the workloads that pay for fsGroup, with the fix for each
+/// List the workloads that pay for a chown at each start, with the fix for each
 ///
 /// Where agents run, workloads are ranked by forecast. Without them, the API alone says which chowns to
 /// expect. With -f it checks manifests, also for whatever else would keep their pods from starting. Fixes are
@@ -122,11 +122,7 @@ async fn of_manifests(paths: &[PathBuf], cluster: &ClusterArgs) -> anyhow::Resul
         Ok(client) => {
             let reader = Reader::new(&client);
             let ask = async {
-                if bundle.sets_fs_group() {
-                    cluster.ask_agents(&client).await
-                } else {
-                    Ok(Answers::default())
-                }
+                if bundle.may_walk { cluster.ask_agents(&client).await } else { Ok(Answers::default()) }
             };
             let ((), answers) =
                 futures::join!(reader.surroundings(&mut snapshot, &bundle.needs, bundle.namespace()), ask);

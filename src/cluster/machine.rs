@@ -18,6 +18,7 @@ pub struct Node {
     /// The names of each of its largest images.
     pub images: Vec<Vec<String>>,
     pub kubelet_minor: Option<u32>,
+    pub os_image: String,
 }
 
 impl Node {
@@ -46,7 +47,8 @@ impl From<v1::Node> for Node {
                 .flatten()
                 .map(|image| image.names.unwrap_or_default())
                 .collect(),
-            kubelet_minor: status.node_info.and_then(|info| minor_version(&info.kubelet_version)),
+            kubelet_minor: status.node_info.as_ref().and_then(|info| minor_version(&info.kubelet_version)),
+            os_image: status.node_info.map(|info| info.os_image).unwrap_or_default(),
         }
     }
 }

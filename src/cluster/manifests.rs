@@ -7,6 +7,7 @@ mod yaml;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1;
 use serde_json::Value;
 
@@ -18,7 +19,7 @@ use super::header::{Header, api_group, name};
 use super::pod::VolumeSource;
 use super::snapshot::{Config, Needs, Snapshot};
 use super::whole_pod::{ConfigKind, WholePod};
-use super::{requests, slim};
+use super::{requests, slim, stated};
 
 /// Of all the input together. Only what is checked is kept, so other objects are not counted.
 const MOST_WORKLOADS: usize = 100_000;
@@ -37,6 +38,8 @@ pub struct Bundle {
     pub unread_kinds: BTreeSet<String>,
     /// Files in a folder that hold no objects.
     pub passed_over: Vec<String>,
+    /// The kubelet or a container may walk a volume of one of its pods, so agents may have figures.
+    pub may_walk: bool,
     /// The words in the commands and environments of Jobs.
     job_words: BTreeSet<String>,
     has_hook: bool,
@@ -117,7 +120,9 @@ impl Bundle {
             ("", "Node") => snapshot.nodes.set("", name, Some(document.typed::<v1::Node>()?.into())),
             ("", "ResourceQuota") => snapshot.quotas.set(namespace, name, Some(document.typed()?)),
             ("", "LimitRange") => snapshot.limit_ranges.set(namespace, name, Some(document.typed()?)),
-            ("", "ConfigMap") => snapshot.config_maps.set(namespace, name, Some(keys(&document.object))),
+            ("", "ConfigMap") => {
+                snapshot.config_maps.set(namespace, name, Some(keys_and_scripts(&document.object)))
+            }
             ("", "Secret") => {
                 let open = !matches!(document.text("/type"), "" | "Opaque");
                 snapshot.secrets.set(namespace, name, Some(Config { open, ..keys(&document.object) }));
@@ -179,6 +184,8 @@ impl Bundle {
         check_quantities(document)?;
         let new = controller.new_pod(0);
         self.needs.add_manifest(&new.pod);
+        self.may_walk |=
+            new.pod.request.fs_group.is_some() || new.pod.writers.iter().any(|it| it.holds_up_start);
         let hook = HOOKS.iter().find_map(|key| document.object["metadata"]["annotations"][key].as_str());
         let is_hook = hook.is_some_and(|when| !when.starts_with("test"));
         self.has_hook |= is_hook;
@@ -198,10 +205,6 @@ impl Bundle {
     pub fn may_create(&self, kind: ConfigKind, name: &str) -> bool {
         self.job_words.contains(name)
             || (kind == ConfigKind::Secret && self.has_hook && self.may_create_secrets)
-    }
-
-    pub fn sets_fs_group(&self) -> bool {
-        self.workloads.iter().any(|workload| workload.request.fs_group.is_some())
     }
 
     /// The one namespace of its workloads and claims, if they have only one.
@@ -277,6 +280,16 @@ fn keys(object: &Value) -> Config {
         entries: maps.flat_map(|map| map.keys()).map(|key| (key.clone(), Default::default())).collect(),
         open: false,
     }
+}
+
+/// Only a value that may chown something is kept.
+fn keys_and_scripts(object: &Value) -> Config {
+    let mut config = keys(object);
+    let texts =
+        object["data"].as_object().into_iter().flatten().filter_map(|(key, it)| Some((key, it.as_str()?)));
+    let scripts = texts.filter(|(_, text)| stated::names_a_tool(text));
+    config.entries.extend(scripts.map(|(key, text)| (key.clone(), ByteString(text.into()))));
+    config
 }
 
 /// A quantity that cannot be read would otherwise pass as no request at all.

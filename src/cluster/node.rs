@@ -13,8 +13,10 @@ pub use wish::CensusWish;
 
 use std::collections::BTreeMap;
 
+use super::stated::Stated;
 use super::storage::{GroupRequest, Storage};
 use super::workload::Workload;
+use super::writer::Writer;
 use crate::kubelet::ownership::DriverPolicy;
 use crate::kubelet::paths::PodUid;
 use crate::time::Time;
@@ -42,6 +44,9 @@ pub struct PodFacts {
     pub created: Time,
     pub request: GroupRequest,
     pub stage: Stage,
+    pub ready_since: Option<Time>,
+    pub writers: Vec<Writer>,
+    pub stated: Vec<Stated>,
     /// For all its volumes.
     pub census: Option<CensusWish>,
 }
@@ -72,6 +77,8 @@ pub struct Resolution {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub volume: String,
+    /// Its name in the pod.
+    pub name: String,
     pub claim: Option<BoundClaim>,
     pub storage: Storage,
     pub read_only: bool,

@@ -8,7 +8,9 @@ use super::claim::Claim;
 use super::header::{Header, Labels, present};
 use super::requests::{self, Amounts, Demand, Role, slim_amounts};
 use super::slim;
+use super::stated::{self, Stated};
 use super::storage::{GroupRequest, Storage};
+use super::writer::Writer;
 use crate::time::Time;
 
 /// The kubelet forgets a container's crashes once it has run this long. So long, too, an eviction counts.
@@ -20,6 +22,7 @@ pub struct Pod {
     pub labels: Labels,
     pub phase: Phase,
     pub is_ready: bool,
+    pub ready_since: Option<Time>,
     pub has_restarted: bool,
     /// When a container last ended, to be started again.
     pub last_restart: Option<Time>,
@@ -30,6 +33,9 @@ pub struct Pod {
     pub run_as: Option<RunAs>,
     /// Those that can hold a tenant's data.
     pub volumes: Vec<PodVolume>,
+    /// The containers that can change them, and the chowns that their commands state.
+    pub writers: Vec<Writer>,
+    pub stated: Vec<Stated>,
     pub priority: i32,
     /// What the scheduler sets aside for it.
     pub requests: Amounts,
@@ -76,6 +82,11 @@ impl From<slim::Pod> for Pod {
         let (spec, status) = (&pod.spec, &pod.status);
         let statuses = || status.init_container_statuses.iter().chain(&status.container_statuses);
         let context = &spec.security_context;
+        let ready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status == "True");
+        let volumes: Vec<_> = spec.volumes.iter().filter_map(|volume| PodVolume::of(volume, &pod)).collect();
+        let holds_data = |name: &str| volumes.iter().any(|volume| volume.name == name && !volume.read_only);
+        let writers: Vec<_> =
+            containers(spec).filter_map(|(role, it)| Writer::of(role, it, status, holds_data)).collect();
         Self {
             header: Header::of(&pod.metadata),
             phase: match status.phase.as_str() {
@@ -84,14 +95,17 @@ impl From<slim::Pod> for Pod {
                 "Failed" => Phase::Failed,
                 _ => Phase::Pending,
             },
-            is_ready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
+            is_ready: ready.is_some(),
+            ready_since: ready.and_then(|it| Some(it.last_transition_time.as_ref()?.time())),
             has_restarted: statuses().any(|status| status.restart_count > 0),
             last_restart: statuses()
                 .filter_map(|it| Some(it.last_state.terminated.finished_at.as_ref()?.time()))
                 .max(),
             request: GroupRequest::new(context.fs_group, context.fs_group_change_policy.as_deref()),
             run_as: run_as(spec),
-            volumes: spec.volumes.iter().filter_map(|volume| PodVolume::of(volume, &pod)).collect(),
+            volumes,
+            stated: stated::of(spec, &writers, None),
+            writers,
             priority: spec.priority,
             requests: held(&pod),
             ports: host_ports(spec),
@@ -179,9 +193,13 @@ impl PodVolume {
             let (storage, read_only) = Storage::inline(source)?;
             (VolumeSource::Inline(storage.into()), read_only)
         };
-        let mut uses =
-            containers(&pod.spec).flat_map(|(_, it)| it.volume_mounts.iter().chain(&it.volume_devices));
-        Some(Self { name: name.clone(), source, read_only, is_used: uses.any(|used| used.name == *name) })
+        let mut uses = containers(&pod.spec).flat_map(|(_, it)| {
+            it.volume_mounts
+                .iter()
+                .map(|mount| &mount.name)
+                .chain(it.volume_devices.iter().map(|it| &it.name))
+        });
+        Some(Self { name: name.clone(), source, read_only, is_used: uses.any(|used| used == name) })
     }
 
     pub fn claim(&self) -> Option<&str> {

@@ -73,12 +73,25 @@ messages! {
     }
     Container {
         #[prost(string, tag = 1)] name: String,
+        #[prost(string, repeated, tag = 3)] command: Vec<String>,
+        #[prost(string, repeated, tag = 4)] args: Vec<String>,
+        #[prost(string, tag = 5)] working_dir: String,
         #[prost(message, repeated, tag = 6)] ports: Vec<Port>,
+        #[prost(message, repeated, tag = 7)] env: Vec<Variable>,
         #[prost(message, required, tag = 8)] resources: Resources,
-        #[prost(message, repeated, tag = 9)] volume_mounts: Vec<Named>,
+        #[prost(message, repeated, tag = 9)] volume_mounts: Vec<VolumeMount>,
+        #[prost(message, optional, tag = 11)] readiness_probe: Option<Present>,
         #[prost(message, required, tag = 15)] security_context: ContainerSecurity,
         #[prost(message, repeated, tag = 21)] volume_devices: Vec<Named>,
+        #[prost(message, optional, tag = 22)] startup_probe: Option<Present>,
         #[prost(string, optional, tag = 24)] restart_policy: Option<String>,
+    }
+    Variable { #[prost(string, tag = 1)] name: String, #[prost(string, tag = 2)] value: String, }
+    VolumeMount {
+        #[prost(string, tag = 1)] name: String,
+        #[prost(bool, tag = 2)] read_only: bool,
+        #[prost(string, tag = 3)] mount_path: String,
+        #[prost(string, tag = 4)] sub_path: String,
     }
     ContainerSecurity {
         #[prost(int64, optional, tag = 4)] run_as_user: Option<i64>,
@@ -104,11 +117,17 @@ messages! {
         #[prost(message, optional, tag = 11)] rbd: Option<Rbd>,
         #[prost(message, optional, tag = 12)] flex_volume: Option<FlexOrFc>,
         #[prost(message, optional, tag = 17)] fc: Option<FlexOrFc>,
+        #[prost(message, optional, tag = 19)] config_map: Option<ConfigMapSource>,
         #[prost(message, optional, tag = 24)] portworx_volume: Option<Portworx>,
         #[prost(message, optional, tag = 28)] csi: Option<Csi>,
         #[prost(message, optional, tag = 29)] ephemeral: Option<Ephemeral>,
     }
     Present {}
+    ConfigMapSource {
+        #[prost(message, required, tag = 1)] #[serde(flatten)] reference: Named,
+        #[prost(message, repeated, tag = 2)] items: Vec<KeyToPath>,
+    }
+    KeyToPath { #[prost(string, tag = 1)] key: String, #[prost(string, tag = 2)] path: String, }
     Iscsi { #[prost(bool, tag = 6)] read_only: bool, }
     Rbd { #[prost(bool, tag = 8)] read_only: bool, }
     FlexOrFc { #[prost(bool, tag = 4)] read_only: bool, }
@@ -158,16 +177,26 @@ messages! {
     Condition {
         #[prost(string, tag = 1)] r#type: String,
         #[prost(string, tag = 2)] status: String,
+        #[prost(message, optional, tag = 4)] last_transition_time: Option<Timestamp>,
         #[prost(string, tag = 5)] reason: String,
     }
     ContainerStatus {
         #[prost(string, tag = 1)] name: String,
-        #[prost(message, required, tag = 3)] last_state: LastState,
+        #[prost(message, required, tag = 2)] state: State,
+        #[prost(message, required, tag = 3)] last_state: State,
         #[prost(int32, tag = 5)] restart_count: i32,
         #[prost(message, optional, tag = 11)] resources: Option<Resources>,
     }
-    LastState { #[prost(message, required, tag = 3)] terminated: Terminated, }
-    Terminated { #[prost(message, optional, tag = 6)] finished_at: Option<Timestamp>, }
+    State {
+        #[prost(message, required, tag = 2)] running: Running,
+        #[prost(message, required, tag = 3)] terminated: Terminated,
+    }
+    Running { #[prost(message, optional, tag = 1)] started_at: Option<Timestamp>, }
+    Terminated {
+        #[prost(int32, tag = 1)] exit_code: i32,
+        #[prost(message, optional, tag = 5)] started_at: Option<Timestamp>,
+        #[prost(message, optional, tag = 6)] finished_at: Option<Timestamp>,
+    }
     #[serde(from = "resource::Quantity")] Quantity { #[prost(string, tag = 1)] text: String, }
     #[serde(from = "jiff::Timestamp")] Timestamp { #[prost(int64, tag = 1)] seconds: i64, }
 }

@@ -69,6 +69,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Gives the text of a key of one of a namespace's ConfigMaps.
+    pub fn scripts(&self, namespace: &str) -> impl Fn(&str, &str) -> Option<String> {
+        move |name, key| {
+            let bytes = self.config_maps.get(namespace, name).found()?.entries.get(key)?;
+            Some(String::from_utf8_lossy(&bytes.0).into())
+        }
+    }
+
     /// A container that fails its liveness probe stays Ready while it is given time to stop.
     pub fn is_settled(&self, pod: &Pod) -> bool {
         pod.is_settled() && self.events_of(pod.uid()).iter().all(|event| event.reason != "Killing")

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::pod::Pod;
 use super::requests::{Amounts, Demand, Role, amounts};
 use super::slim;
+use super::stated::{self, Scripts, Stated};
 
 /// It reads as its [`Pod`] too.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -71,6 +72,14 @@ impl WholePod {
 
     pub fn is(&self, kind: &str) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The chowns that it states, with those in the scripts of its ConfigMaps.
+    pub fn stated_with(&self, scripts: Scripts) -> Vec<Stated> {
+        if self.writers.is_empty() || self.spec.volumes.iter().flatten().all(|it| it.config_map.is_none()) {
+            return self.stated.clone();
+        }
+        stated::of(&slim::narrow(&self.spec), &self.writers, Some(scripts))
     }
 
     /// Init containers first.

@@ -1,10 +1,11 @@
-//! Workloads that pay for `fsGroup`, and the fix for each.
+//! Workloads that pay for a walk at each start, and the fix for each.
 //!
 //! `audited` folds pods into the workloads that a person would edit, `exposure` puts each of their volumes
 //! to the kubelet's rules and the agents' evidence, and `rules` turns the outcome into findings.
 
 mod acceptance;
 mod audited;
+mod containers;
 mod drivers;
 mod exposure;
 mod finding;

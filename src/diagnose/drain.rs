@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::cluster::workload::Workload;
-use crate::report::{NextStart, VolumeReport};
+use crate::report::VolumeReport;
 
 #[derive(Serialize)]
 pub struct Drain {
@@ -36,32 +36,41 @@ impl Drain {
         for volume in volumes {
             // A drain leaves a DaemonSet's pods where they are.
             for pod in volume.pods.iter().filter(|pod| pod.workload.kind != "DaemonSet") {
-                let (waits, entry) = evicted.entry((&volume.namespace, &pod.name)).or_insert_with(|| {
-                    let (namespace, workload) = (volume.namespace.clone(), pod.workload.clone());
-                    (
-                        false,
-                        Evicted {
-                            namespace,
-                            pod: pod.name.clone(),
-                            workload,
-                            predicted_seconds: None,
-                            pinned: false,
-                        },
-                    )
-                });
+                let (of_containers, waits, entry) =
+                    evicted.entry((&volume.namespace, &pod.name)).or_insert_with(|| {
+                        let (namespace, workload) = (volume.namespace.clone(), pod.workload.clone());
+                        (
+                            0.0,
+                            false,
+                            Evicted {
+                                namespace,
+                                pod: pod.name.clone(),
+                                workload,
+                                predicted_seconds: None,
+                                pinned: false,
+                            },
+                        )
+                    });
                 entry.pinned |= volume.driver == "kubernetes.io/local-volume";
-                if pod.next_start.chowns() || pod.next_start == NextStart::Unknown {
+                if pod.next_start.chowns() || pod.predicted_seconds != Some(0.0) {
                     *waits = true;
                     complete &= pod.predicted_seconds.is_some();
-                    // A pod's volumes are chowned side by side.
-                    if pod.predicted_seconds > entry.predicted_seconds {
-                        entry.predicted_seconds = pod.predicted_seconds;
+                    // The kubelet chowns a pod's volumes side by side, and containers walk them in turn.
+                    *of_containers += pod.container_seconds();
+                    let of_kubelet = pod.predicted_seconds.map(|all| all - pod.container_seconds());
+                    if of_kubelet > entry.predicted_seconds {
+                        entry.predicted_seconds = of_kubelet;
                     }
                 }
             }
         }
-        let mut pods: Vec<_> =
-            evicted.into_values().filter_map(|(waits, pod)| waits.then_some(pod)).collect();
+        let whole = |(of_containers, waits, pod): (f64, bool, Evicted)| {
+            waits.then(|| Evicted {
+                predicted_seconds: pod.predicted_seconds.map(|it| it + of_containers),
+                ..pod
+            })
+        };
+        let mut pods: Vec<_> = evicted.into_values().filter_map(whole).collect();
         let seconds = |pod: &Evicted| pod.predicted_seconds.unwrap_or(0.0);
         pods.sort_by(|a, b| seconds(b).total_cmp(&seconds(a)));
         Self {

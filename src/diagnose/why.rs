@@ -22,12 +22,14 @@ pub(super) mod neighbours;
 mod next;
 pub(super) mod placement;
 pub(super) mod scheduling;
+mod selinux;
 pub(super) mod sites;
 pub(super) mod subject;
 #[cfg(test)]
 pub(super) mod tests;
 mod timeline;
 mod verdict;
+mod walks;
 mod warnings;
 mod workload;
 
@@ -175,7 +177,8 @@ pub fn diagnose(target: &Target, context: Context) -> Diagnosis {
 
 /// Whether an agent could know something about this pod's wait.
 pub fn may_wait_for_chown(pod: &WholePod, context: Context) -> bool {
-    chown::is_conceivable(&Subject::new(pod, context))
+    let subject = Subject::new(pod, context);
+    chown::is_conceivable(&subject) || walks::is_conceivable(&subject)
 }
 
 fn of_pod(subject: &Subject, sites: &Sites) -> Vec<Cause> {

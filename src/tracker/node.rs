@@ -5,6 +5,7 @@
 
 mod ahead;
 mod attempt;
+mod containers;
 mod exclusion;
 mod follow;
 mod mount;
@@ -22,11 +23,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use ahead::Target;
 pub use attempt::Occasion;
-use mount::Mount;
+pub use containers::RollCall;
 pub use mount::Probe;
+use mount::{Mount, Turn};
 pub use needs::{Need, Request};
 use notices::Held;
-pub use notices::{Finished, Notice};
+pub use notices::{ContainerFinished, Finished, Notice};
 pub use reading::{News, Stage as ReadingStage};
 use volume::Volume;
 pub use volume::VolumeId;
@@ -39,6 +41,7 @@ use crate::kubelet::log::Record;
 use crate::kubelet::ownership::{DriverPolicy, Exemption};
 use crate::kubelet::paths::{PodUid, SetupKey, VolumePath};
 use crate::time::{Steady, SteadyClock, Time, Window};
+use crate::volume::roll::Answer;
 use crate::volume::trail::{PodTimes, Sample, Sighting};
 use crate::volume::watch::{Touch, WalkId};
 use crate::volume::{Census, Filesystem};
@@ -60,6 +63,8 @@ pub enum Observation {
         walk: WalkId,
         found: Option<Box<Found>>,
     },
+    /// The answer to a [`RollCall`], likewise.
+    Answered(SetupKey, WalkId, Option<Box<Answer>>),
     Touched(WalkId, Touch),
     Health(SetupKey, Health),
     /// Seconds for which a mount has hung, that no earlier observation has given.
@@ -182,6 +187,9 @@ impl Tracker {
             Observation::Mounts(table, when) => self.mounts_changed(table, when, now),
             Observation::MarkerWritten(key) => self.hasten(&key, now),
             Observation::Probed { key, walk, found } => self.probed(&key, walk, found.map(|it| *it), now),
+            Observation::Answered(key, walk, answer) => {
+                self.roll_answered(&key, walk, answer.as_deref(), now)
+            }
             Observation::Touched(walk, touch) => self.touched(walk, &touch, now),
             Observation::Health(key, health) => {
                 if let Some(mount) = self.mounts.get_mut(&key) {
@@ -209,7 +217,7 @@ impl Tracker {
 
     /// When to ask for probes and notices again, if nothing is observed before.
     pub fn next_due(&self, now: Steady) -> Steady {
-        let probes = self.mounts.values().filter_map(Mount::due);
+        let probes = self.mounts.values().flat_map(Mount::turns).filter_map(Turn::due);
         probes.fold(now + if self.held.is_empty() { LINGER / 4.0 } else { HELD_CHECK }, Ord::min)
     }
 
@@ -246,7 +254,12 @@ impl Tracker {
                 if pod.facts.stage != facts.stage {
                     pod.since = now;
                 }
+                let has_moved =
+                    (&pod.facts.writers, pod.facts.ready_since) != (&facts.writers, facts.ready_since);
                 (pod.facts, pod.gone) = (facts, false);
+                if has_moved {
+                    self.containers_changed(&uid, now);
+                }
                 tied.iter().for_each(|key| self.read_ledger(key, now));
             }
             Update::Resolved(uid, resolution) => {

@@ -34,6 +34,8 @@ pub struct Filesystem {
     pub read_only: bool,
     /// Each listing is a request that is billed.
     pub is_object_store: bool,
+    /// A container runtime may relabel each of its entries for SELinux.
+    pub is_labelled: bool,
     pub disk: Option<Disk>,
 }
 
@@ -101,6 +103,7 @@ impl Root {
             whole_count: whole_count.filter(|&count| whole && count > 0),
             read_only: counts.is_some_and(|counts| counts.f_flag.contains(StatVfsMountFlags::RDONLY)),
             is_object_store: is_object_store(mount),
+            is_labelled: mount.is_labelled,
             disk: (mount.device.0 != NO_DEVICE).then_some(Disk(mount.device)),
         })
     }

@@ -20,6 +20,8 @@ pub struct Mount {
     pub fs_type: String,
     /// A device, an export, or whatever name a FUSE server gives itself.
     pub source: String,
+    /// Each of its entries has an SELinux label of its own. One mounted with `context=` has not.
+    pub is_labelled: bool,
 }
 
 pub fn read() -> io::Result<Vec<Mount>> {
@@ -47,6 +49,9 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         point: point.into(),
         fs_type: fs_type.to_string_lossy().into(),
         source: source.to_string_lossy().into(),
+        is_labelled: fields
+            .next()
+            .is_some_and(|options| options.split(|&byte| byte == b',').any(|it| it == b"seclabel")),
     })
 }
 

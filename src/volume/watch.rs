@@ -1,4 +1,4 @@
-//! Inotify watches on a few directories of a volume that is being walked.
+//! Inotify watches on a few directories or files of a volume that is being walked.
 //!
 //! A watch on a directory reports each chown or chmod that a process on this node makes to an entry in
 //! it, whether or not the storage sets a ctime. A rename, link, unlink or write reports nothing. A watch
@@ -8,7 +8,7 @@ mod table;
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::fs::{FileType, Mode, OFlags, StatxFlags};
 
 use self::table::{Interest, Table};
 use super::{Control, Landmark, Root};
@@ -67,6 +68,10 @@ pub enum Touched {
     /// The root, just after one of its own entries, as at the end of a walk.
     RootAfterChild,
     RootAlone,
+    /// A watched file, by its place in a roll. Its attributes are reported at every change.
+    Attributes(usize),
+    /// It was written or has gone, which ends its watch.
+    Contents(usize),
     /// Events were lost, or the root's watch was given up. Its silence no longer means anything.
     Lost,
 }
@@ -137,7 +142,7 @@ impl Watches {
                 let mut tell = |walk, what| touches.push((walk, Touch { what, when }));
                 if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                     state.table.overflowed(&mut tell);
-                } else if event.events().contains(ReadFlags::IGNORED) {
+                } else if event.events().intersects(ReadFlags::IGNORED | ReadFlags::MODIFY) {
                     state.table.give_up(event.wd(), &mut tell);
                 } else if event.events().contains(ReadFlags::ATTRIB) {
                     let name = event.file_name().map(|name| std::ffi::OsStr::from_bytes(name.to_bytes()));
@@ -189,14 +194,33 @@ impl Watcher<'_> {
         }
     }
 
+    /// Watches one file, so that nothing else in its directory costs anybody an event.
+    pub fn file(self, path: &Path, place: usize) -> Option<Steady> {
+        let dir = self.root.resolve(path.parent()?, self.control).ok()?;
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let handle = rustix::fs::openat(dir, path.file_name()?, flags, Mode::empty()).ok()?;
+        // It may have been replaced since it was picked, and a directory's watch serves other walks.
+        let stat = super::stamp::lstat(handle.as_fd(), c"", StatxFlags::TYPE).ok()?;
+        let is_file = FileType::from_raw_mode(stat.stx_mode.into()).is_file();
+        is_file
+            .then(|| self.watch(&handle, WatchFlags::ATTRIB | WatchFlags::MODIFY, || Interest::File(place)))?
+    }
+
     fn add(self, dir: &Path, interest: impl Fn() -> Interest) -> Option<Steady> {
-        let Self { watches, walk, root, control } = self;
-        // Inotify takes only a path. This one leads to the directory that was reached through no symlink.
-        let handle = root.resolve(dir, control).ok()?;
+        self.watch(
+            &self.root.resolve(dir, self.control).ok()?,
+            WatchFlags::ATTRIB | WatchFlags::ONLYDIR,
+            interest,
+        )
+    }
+
+    fn watch(self, handle: &OwnedFd, events: WatchFlags, interest: impl Fn() -> Interest) -> Option<Steady> {
+        let Self { watches, walk, control, .. } = self;
+        // Inotify takes only a path. This one leads to the entry that was reached through no symlink.
         let path = format!("/proc/self/fd/{}", handle.as_raw_fd());
         loop {
             let before = Steady::now();
-            let added = inotify::add_watch(&watches.inotify, &path, WatchFlags::ATTRIB | WatchFlags::ONLYDIR);
+            let added = inotify::add_watch(&watches.inotify, &path, events);
             control.count_call();
             let mut state = watches.lock();
             state.table.is_exhausted = added == Err(rustix::io::Errno::NOSPC);

@@ -1,10 +1,11 @@
 //! What each event says: what happened, to which volume, and what to do about it.
 
+use crate::cluster::writer;
 use crate::forecast::Basis;
 use crate::kubelet::ownership::describe;
 use crate::kubelet::refusal::Refusal;
 use crate::remedy::Situation;
-use crate::report::{ChownReport, Evidence, NextStart, PodReport, VolumeReport};
+use crate::report::{ChownReport, ContainerWalk, Evidence, NextStart, PodReport, VolumeReport, Walker};
 use crate::text::{clipped, counted, duration, printable};
 use crate::tracker::node::{Finished, Occasion};
 use crate::tracker::walk::Ended;
@@ -89,6 +90,24 @@ pub fn predicted(volume: &VolumeReport, pod: &PodReport) -> String {
     let [seconds, low, high] =
         [pod.predicted_seconds, volume.predicted_low_seconds, volume.predicted_high_seconds]
             .map(|seconds| duration(seconds.unwrap_or_default()));
+    if let Some(walk) = pod.costliest_walk() {
+        let kubelets = pod.predicted_seconds.unwrap_or_default() - pod.container_seconds();
+        let (also, fix) = match pod.next_start.chowns() {
+            true => {
+                (format!(", after {} for the kubelet's chown", duration(kubelets)), fix(volume, pod) + " ")
+            }
+            false => Default::default(),
+        };
+        return format!(
+            "The next start of {} will wait about {seconds} ({low} to {high}): {} while {} changes the owner or mode \
+             of the entries on {}{also}. {fix}{}",
+            owner(pod),
+            duration(pod.container_seconds()),
+            container(walk),
+            place(volume),
+            container_fix(volume)
+        );
+    }
     let basis = volume.basis.unwrap_or(Basis::Unknown).explanation();
     let without_agent = volume.predicted_without_agent_seconds.map_or(String::new(), |seconds| {
         format!(" With no agent on the node to read ahead, an estimated {}.", duration(seconds))
@@ -124,6 +143,14 @@ pub fn clash(volume: &VolumeReport, pod: &PodReport, rival: &PodReport) -> Strin
 }
 
 pub fn in_progress(volume: &VolumeReport, pod: &PodReport, chown: &ChownReport) -> String {
+    if let Some(container) = &chown.container {
+        return format!(
+            "The {} is changing the owner or mode of the entries on {}: {}. The pod is not Ready until it ends.",
+            writer::describe(&name(container), chown.walker == Walker::InitContainer),
+            place(volume),
+            progress(chown)
+        );
+    }
     let consequence = match (chown.pod_deleted, chown.waiting_pods.first()) {
         (true, Some(next)) => {
             format!("Deleting the pod has not stopped it, and pod {} waits for it.", name(next))
@@ -198,4 +225,27 @@ pub fn refused(volume: &VolumeReport, pod: &PodReport, ended: &Ended, refusal: R
         target(volume, pod),
         advice(volume, pod, Some(refusal))
     )
+}
+
+fn container(walk: &ContainerWalk) -> String {
+    writer::describe(&name(&walk.container), walk.init)
+}
+
+fn container_fix(volume: &VolumeReport) -> String {
+    format!("For the way to spare the container's walk, run: chownwatch audit -n {}", name(&volume.namespace))
+}
+
+pub fn container_ended(volume: &VolumeReport, pod: &PodReport, walk: &ContainerWalk) -> String {
+    let (who, seconds) = (container(walk), duration(walk.seconds));
+    let entries = format!("about {} on {}", counted(walk.entries, "entry", "entries"), place(volume));
+    let repeats =
+        pod.container_walks.iter().any(|it| it.container == walk.container && it.predicted_seconds.is_some());
+    let fix = if repeats { format!(" {}", container_fix(volume)) } else { String::new() };
+    match walk.completed {
+        true => format!("The {who} changed the owner or mode of {entries} in {seconds}.{fix}"),
+        false => format!(
+            "The {who} failed or was killed {seconds} into changing the owner or mode of {entries}. Its next run \
+             begins again from the start.{fix}"
+        ),
+    }
 }

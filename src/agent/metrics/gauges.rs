@@ -12,15 +12,18 @@ use crate::report::{ChownReport, NextStart, NodeReport, VolumeReport};
 /// A gauge's name, its help, and its value if it has one.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
-const OF_VOLUMES: [Gauge<VolumeReport>; 10] = [
+const OF_VOLUMES: [Gauge<VolumeReport>; 11] = [
     ("chownwatch_volume_entries", "Entries in the latest census.", |it| {
         it.entries.map(|entries| entries as f64)
     }),
     (
         "chownwatch_volume_predicted_chown_seconds",
-        "What the next start costs; 0 if the kubelet will skip.",
+        "What the next start costs, for every walk; 0 if there will be none.",
         |it| it.predicted_seconds,
     ),
+    ("chownwatch_volume_predicted_container_chown_seconds", "The part of it that containers take.", |it| {
+        Some(it.pods.first()?.container_seconds()).filter(|&seconds| seconds > 0.0)
+    }),
     ("chownwatch_volume_predicted_chown_low_seconds", "Low bound of the forecast.", |it| {
         it.predicted_low_seconds
     }),
@@ -68,10 +71,15 @@ impl Collector for Gauges {
         let all: Vec<_> = self.0.volumes.iter().map(|volume| (identity(volume), volume)).collect();
         let chowns = all.iter().flat_map(|(labels, volume)| {
             let of_volume = labels.iter().copied().filter(|(name, _)| *name != "pod");
-            volume
-                .chowns
-                .iter()
-                .map(move |chown| (of_volume.clone().chain([("pod", &*chown.pod)]).collect(), chown))
+            volume.chowns.iter().map(move |chown| {
+                (
+                    of_volume
+                        .clone()
+                        .chain([("pod", &*chown.pod), ("walker", chown.walker.as_str())])
+                        .collect(),
+                    chown,
+                )
+            })
         });
         // A deleted pod's chown may still run when its namesake's begins; the older one is shown.
         let chowns = one_for_each_name(chowns.collect(), |chown| Some(chown.elapsed_seconds));
@@ -128,6 +136,7 @@ fn info<'a>(identity: &Labels<'a>, volume: &'a VolumeReport) -> Labels<'a> {
         ("last_chown_evidence", volume.last_chown.map(|chown| chown.evidence.as_str())),
         ("policy", pod.filter(|pod| pod.fs_group.is_some()).map(|pod| pod.policy.as_str())),
         ("next_start", pod.map(|pod| pod.next_start.as_str())),
+        ("container", pod.and_then(|pod| Some(&*pod.costliest_walk()?.container))),
         ("storage_class", volume.storage_class.as_deref()),
         ("driver", Some(&volume.driver)),
         ("workload_kind", pod.map(|pod| &*pod.workload.kind)),

@@ -68,7 +68,8 @@ fn row(finding: &Finding) -> Vec<String> {
         || "-".into(),
         |chown| match (chown.predicted_seconds, chown.certainty) {
             (Some(seconds), _) => duration(seconds),
-            (None, Certainty::Expected) => "not timed".into(),
+            (None, _) if let Some(bound) = chown.at_most_seconds => format!("<{}", duration(bound)),
+            (None, Certainty::Expected | Certainty::Stated) => "not timed".into(),
             (None, Certainty::Observed) => "counting".into(),
         },
     );

@@ -7,10 +7,11 @@ use console::{Term, style, truncate_str};
 
 use super::Top;
 use crate::cli::layout::{self, Slack, fitted_table, hanging, paragraph, silent_agents};
+use crate::cluster::writer;
 use crate::diagnose::drain::Drain;
 use crate::forecast::Basis;
 use crate::kubelet::ownership::Exemption;
-use crate::report::{ChownReport, NextStart, VolumeReport};
+use crate::report::{ChownReport, NextStart, VolumeReport, Walker};
 use crate::text::{count, counted, duration, printable};
 
 /// Cells of a progress bar, on a terminal that is at least so wide and on any other.
@@ -99,7 +100,12 @@ fn chowns(out: &mut dyn Write, volumes: &[VolumeReport]) -> io::Result<()> {
         };
         let queue = (!chown.waiting_pods.is_empty())
             .then(|| format!("its chown also holds up pod {}", chown.waiting_pods.join(", ")));
-        let remarks: Vec<_> = state.into_iter().chain(queue).collect();
+        let is_init = chown.walker == Walker::InitContainer;
+        let walker = chown
+            .container
+            .as_ref()
+            .map(|it| format!("the walk is that of {}", writer::describe(it, is_init)));
+        let remarks: Vec<_> = walker.into_iter().chain(state).chain(queue).collect();
         if !remarks.is_empty() {
             hanging(out, "  ", 4, &format!("{}: {}", chown.pod, remarks.join("; ")))?;
         }
@@ -210,8 +216,11 @@ fn origin(basis: Basis) -> &'static str {
 
 /// Why the next start costs what it does.
 fn reason(volume: &VolumeReport) -> &'static str {
+    let has_walker = volume.pods.first().is_some_and(|pod| pod.costliest_walk().is_some());
     match volume.pods.first().map(|pod| pod.next_start) {
         _ if volume.hung => "volume is hung; figures are old",
+        Some(start) if has_walker && start.chowns() => "kubelet and container",
+        _ if has_walker => "a container walks",
         Some(start) if start.chowns() && volume.chown_refused => "chown is refused",
         Some(start) if start.chowns() && !volume.confirmed => "chown is not confirmed",
         Some(NextStart::Chown) => "policy is Always",

@@ -60,6 +60,9 @@ impl Pods {
             created: pod.header.created.unwrap_or_default(),
             request: pod.request,
             stage,
+            ready_since: pod.ready_since,
+            writers: pod.writers,
+            stated: pod.stated,
             census: CensusWish::of(&whole.metadata),
         };
         sink(Update::Pod(uid, facts));

@@ -65,7 +65,14 @@ async fn bind(client: &Client, namespace: &str, volume: &PodVolume) -> kube::Res
     let read_only = volume.read_only;
     if let VolumeSource::Inline(storage) = &volume.source {
         let (volume, storage) = (volume.name.clone(), *storage.clone());
-        return Ok(Some(Binding { volume, claim: None, storage, read_only, census: None }));
+        return Ok(Some(Binding {
+            name: volume.clone(),
+            volume,
+            claim: None,
+            storage,
+            read_only,
+            census: None,
+        }));
     }
     let Some(name) = volume.claim().filter(|name| is_object_name(name)) else { return Ok(None) };
     let claims = Api::<v1::PersistentVolumeClaim>::namespaced(client.clone(), namespace);
@@ -77,6 +84,7 @@ async fn bind(client: &Client, namespace: &str, volume: &PodVolume) -> kube::Res
     };
     Ok(Some(Binding {
         volume: bound,
+        name: volume.name.clone(),
         claim: Some(BoundClaim {
             name: name.into(),
             uid: claim.uid.unwrap_or_default(),

@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::VolumeSummary;
 use crate::cluster::claim::Claim;
 use crate::cluster::controller::{Controller, Kind, Place, Strategy};
 use crate::cluster::header::Header;
 use crate::cluster::pod::{Pod, PodVolume, RunAs, VolumeSource};
 use crate::cluster::requests::Milli;
 use crate::cluster::snapshot::{Backing, Knowledge, Lookup, Snapshot};
+use crate::cluster::stated::Stated;
 use crate::cluster::storage::GroupRequest;
 use crate::cluster::workload::Workload;
+use crate::cluster::writer::Writer;
 
 /// Real chains of controllers have two links at most. The limit ends a forged loop.
 const LONGEST_CHAIN: usize = 3;
@@ -26,6 +29,9 @@ pub struct Audited<'a> {
     pub request: GroupRequest,
     pub run_as: Option<RunAs>,
     pub uses: Vec<Use<'a>>,
+    /// Its containers that could hold up a start with a walk, or that state one, and what they state.
+    pub writers: Vec<Writer>,
+    pub stated: Vec<Stated>,
     pub pods: Vec<&'a Pod>,
 }
 
@@ -142,7 +148,8 @@ fn audited<'a>(top: Member<'a>, family: Family<'a>, snapshot: &'a Snapshot) -> O
         Member::Pod(pod) => (pod.clone(), Vec::new(), None, pod.has_ended()),
         Member::Controller(controller) => {
             let new = controller.new_pod(0);
-            (new.pod.pod, new.claims, Some(controller), controller.is_finished)
+            let stated = new.pod.stated_with(&snapshot.scripts(namespace));
+            (Pod { stated, ..new.pod.pod }, new.claims, Some(controller), controller.is_finished)
         }
     };
     let comes_back = kind == Kind::Job && (header.owner.is_some() || header.manager.is_some());
@@ -163,6 +170,12 @@ fn audited<'a>(top: Member<'a>, family: Family<'a>, snapshot: &'a Snapshot) -> O
         }
     }
     uses.shrink_to_fit();
+    // Only an agent can tell of a walk that is not stated, and only in a pod that runs.
+    let may_walk = |it: &&Writer| {
+        (it.holds_up_start && !family.pods.is_empty())
+            || pod.stated.iter().any(|stated| stated.container == it.name)
+    };
+    let writers = pod.writers.iter().filter(may_walk).cloned().collect();
     (!uses.is_empty()).then(|| Audited {
         namespace,
         workload: owner.map_or_else(|| Workload::new(kind.name(), name), |owner| owner.lasting()),
@@ -173,11 +186,37 @@ fn audited<'a>(top: Member<'a>, family: Family<'a>, snapshot: &'a Snapshot) -> O
         request: family.current.first().map_or(pod.request, |current| current.request),
         run_as: pod.run_as,
         uses,
+        writers,
+        stated: pod.stated,
         pods: family.pods,
     })
 }
 
 impl<'a> Use<'a> {
+    /// `claim "data"`, or `volume "cache"` for one that has no lasting claim.
+    pub fn describe(&self) -> String {
+        match &self.claim {
+            Some(claim) => format!("claim \"{claim}\""),
+            None => format!("volume \"{}\"", self.name),
+        }
+    }
+
+    /// With none of the agents' figures.
+    pub fn summary(&self) -> VolumeSummary {
+        let backing = &self.backing;
+        VolumeSummary {
+            name: self.name.clone(),
+            claim: self.claim.clone(),
+            driver: Some(backing.storage.driver.clone()).filter(|driver| !driver.is_empty()),
+            storage_class: backing.storage.class.clone(),
+            storage_known_from: backing.knowledge,
+            entries: None,
+            predicted_seconds: None,
+            basis: None,
+            drift: None,
+        }
+    }
+
     fn new(volume: &PodVolume, backing: Backing<'a>) -> Self {
         let (name, read_only, holds_data) =
             (volume.name.clone(), volume.read_only, backing.knowledge == Knowledge::Volume);

@@ -6,6 +6,7 @@ use super::audited::{Audited, Use};
 use super::{Severity, VolumeSummary};
 use crate::cluster::requests::{Milli, UNIT};
 use crate::cluster::snapshot::Snapshot;
+use crate::cluster::stated::Stated;
 use crate::kubelet::ownership::{DriverPolicy, Exemption, Mismatch};
 use crate::kubelet::refusal::Refusal;
 use crate::remedy::Situation;
@@ -33,7 +34,7 @@ impl<'a> Evidence<'a> {
     }
 
     /// One for each node that has the volume mounted, the slowest first.
-    fn about(&self, subject: &'a Audited, volume: &'a Use) -> Vec<&'a VolumeReport> {
+    pub fn about(&self, subject: &'a Audited, volume: &'a Use) -> Vec<&'a VolumeReport> {
         let name = volume.claim.as_deref().ok_or(volume.name.as_str());
         let mut reports = self.0.get(&(subject.namespace, name)).cloned().unwrap_or_default();
         if name.is_err() {
@@ -84,7 +85,7 @@ pub fn judge<'a>(
     // One node's proof that there is no chown outweighs another's forecast without proof.
     let chowns = |pod: &PodReport| pod.next_start.chowns() && (pod.confirmed || !exempt);
     let exposed = pods().any(|pod| chowns(pod) || pod.next_start == NextStart::RootMatches)
-        || reports.iter().any(|report| !report.chowns.is_empty());
+        || reports.iter().any(|report| report.kubelet_chowns().next().is_some());
     match (exposed, exempt) {
         (false, true) => Verdict::Exempt,
         (false, false) if under(driver_policy.unwrap_or_default()).is_err() => Verdict::Undecided,
@@ -100,8 +101,9 @@ impl Exposure<'_> {
     /// During a volume's first chown there is no forecast yet, but the chown's own pace gives one.
     pub fn seconds(&self) -> Option<f64> {
         let report = self.report()?;
-        let running =
-            || report.chowns.iter().find_map(|chown| Some(chown.elapsed_seconds + chown.remaining_seconds?));
+        let running = || {
+            report.kubelet_chowns().find_map(|chown| Some(chown.elapsed_seconds + chown.remaining_seconds?))
+        };
         report.full_chown_seconds.or_else(running)
     }
 
@@ -123,7 +125,7 @@ impl Exposure<'_> {
     }
 
     pub fn is_under_way(&self) -> bool {
-        self.reports.iter().any(|report| !report.chowns.is_empty())
+        self.reports.iter().any(|report| report.kubelet_chowns().next().is_some())
     }
 
     /// The root is changed last, so it says nothing until a volume's first set-up has ended.
@@ -144,13 +146,13 @@ impl Exposure<'_> {
             && !self.root_mismatches().is_empty()
     }
 
-    /// By the agents' forecast or, with none, by how much the claim can hold.
+    /// The command by which one of the workload's own containers leaves the root wrong.
+    pub fn resetter(&self) -> Option<&Stated> {
+        self.subject.stated.iter().find(|it| it.volume == self.volume.name && it.resets_root(self.fs_group))
+    }
+
     pub fn severity(&self) -> Severity {
-        match (self.seconds(), self.volume.size) {
-            (Some(ERROR_SECONDS..), _) | (None, Some(ERROR_SIZE..)) => Severity::Error,
-            (Some(..WARNING_SECONDS), _) | (None, Some(..=NOTE_SIZE)) => Severity::Note,
-            _ => Severity::Warning,
-        }
+        severity(self.seconds(), self.volume.size)
     }
 
     pub fn situation(&self) -> Situation {
@@ -170,26 +172,26 @@ impl Exposure<'_> {
             .filter(|drift| drift.sampled > 0)
     }
 
-    /// `claim "data"`, or `volume "cache"` for one that has no lasting claim.
     pub fn name(&self) -> String {
-        match &self.volume.claim {
-            Some(claim) => format!("claim \"{claim}\""),
-            None => format!("volume \"{}\"", self.volume.name),
-        }
+        self.volume.describe()
     }
 
     pub fn summary(&self) -> VolumeSummary {
-        let backing = &self.volume.backing;
         VolumeSummary {
-            name: self.volume.name.clone(),
-            claim: self.volume.claim.clone(),
-            driver: Some(backing.storage.driver.clone()).filter(|driver| !driver.is_empty()),
-            storage_class: backing.storage.class.clone(),
-            storage_known_from: backing.knowledge,
             entries: self.report().and_then(|report| report.entries),
             predicted_seconds: self.seconds(),
             basis: self.report().and_then(|report| report.basis),
             drift: self.drift(),
+            ..self.volume.summary()
         }
+    }
+}
+
+/// By the seconds that a walk takes or, with none, by how much the claim can hold.
+pub fn severity(seconds: Option<f64>, size: Option<Milli>) -> Severity {
+    match (seconds, size) {
+        (Some(ERROR_SECONDS..), _) | (None, Some(ERROR_SIZE..)) => Severity::Error,
+        (Some(..WARNING_SECONDS), _) | (None, Some(..=NOTE_SIZE)) => Severity::Note,
+        _ => Severity::Warning,
     }
 }

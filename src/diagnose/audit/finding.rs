@@ -36,7 +36,7 @@ pub struct Finding {
     #[serde(flatten)]
     pub place: Option<Place>,
     pub message: String,
-    /// Present on the findings about `fsGroup`.
+    /// Present on the findings about walks.
     #[serde(flatten)]
     pub chown: Option<Box<Chown>>,
     /// In the order to take them.
@@ -89,10 +89,14 @@ impl Finding {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Chown {
-    pub fs_group: u32,
+    pub fs_group: Option<u32>,
+    /// The one that walks. Null for the kubelet.
+    pub container: Option<String>,
     pub certainty: Certainty,
     /// The wait of the worst pod. A pod's volumes are chowned side by side, so its slowest one decides.
     pub predicted_seconds: Option<f64>,
+    /// For a container's walk that no agent has timed, the container's own run.
+    pub at_most_seconds: Option<f64>,
     pub rollout: Option<Rollout>,
     pub managed_by: Option<Box<Manager>>,
     /// The slowest first.
@@ -102,10 +106,12 @@ pub struct Chown {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Certainty {
-    /// An agent has evidence that the kubelet chowned the volume.
+    /// An agent has evidence that the volume was walked.
     Observed,
     /// The API says so, but it cannot show a driver that applies the group itself.
     Expected,
+    /// A container's command says so.
+    Stated,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -146,6 +152,9 @@ pub enum Action {
     SetDriverPolicy,
     DropFsGroup,
     MendStorage,
+    /// Take a container's walk out, or have it run only when it is needed.
+    DropWalk,
+    GuardWalk,
 }
 
 impl Step {

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::exposure::Exposure;
 use super::{Action, Aim, Step, layer};
 use crate::cluster::pod::{Phase, Pod, RunAs};
+use crate::cluster::stated::{Change, Stated};
 use crate::kubelet::ownership::{DriverPolicy, describe};
 use crate::kubelet::paths::{DEFAULT_ROOT, SetupKey, VolumePath};
 use crate::remedy::{Remedy, Situation};
@@ -13,7 +14,7 @@ use crate::text::{count, shell_word};
 /// `exposures` has the slowest volume first.
 pub fn steps(exposures: &[&Exposure], has_rival: bool, aim: Aim) -> Vec<Step> {
     let worst = exposures[0];
-    let reset = exposures.iter().copied().find(|exposure| exposure.root_was_reset());
+    let reset = exposures.iter().copied().find(|it| it.resetter().is_some() || it.root_was_reset());
     let mut steps = Vec::new();
     for remedy in (Situation { has_rival, root_is_reset: reset.is_some(), ..worst.situation() }).remedies() {
         match remedy {
@@ -30,7 +31,10 @@ pub fn steps(exposures: &[&Exposure], has_rival: bool, aim: Aim) -> Vec<Step> {
             Remedy::NewVolume | Remedy::AlreadySet => {}
         }
     }
-    // The policy is set, and the root fails its test.
+    // The policy is set, and the root fails its test, or will once the pod has run.
+    if worst.resetter().is_some() && !worst.volume.holds_data {
+        return steps;
+    }
     let (at, path) = location(worst);
     let repair = format!("chownwatch repair {path} --fs-group {} --apply", worst.fs_group);
     let text = format!("Do the chown now, so that no start has to wait for it. Run this {at}:");
@@ -47,6 +51,20 @@ pub fn clash() -> Vec<Step> {
 }
 
 fn keep_root(exposure: &Exposure) -> Step {
+    if let Some(Stated { container, at, change, .. }) = exposure.resetter() {
+        let (deed, instead) = match change {
+            Change::Owner(owner) => {
+                (format!("gives {} to {owner}", at.display()), format!("group {}", exposure.fs_group))
+            }
+            Change::Mode(mode) => (format!("sets mode {mode} on {}", at.display()), "mode 2770".into()),
+        };
+        let text = format!(
+            "Container \"{container}\" {deed}, the root of {}, so nothing can be skipped. Have it leave that directory \
+             with {instead}, or keep the data in a subdirectory and change only that.",
+            exposure.name(),
+        );
+        return Step::new(Action::KeepRoot, text);
+    }
     let text = format!(
         "Something changed the root of {} after the kubelet set it up: it {}. While that goes on, nothing is \
          skipped. Look for a chmod or chown of the mount point in an init container or entrypoint. An application \
@@ -54,7 +72,11 @@ fn keep_root(exposure: &Exposure) -> Step {
         exposure.name(),
         describe(&exposure.root_mismatches()),
     );
-    Step::new(Action::KeepRoot, text)
+    let pods = exposure.report().into_iter().flat_map(|report| &report.pods);
+    let walker = pods.flat_map(|pod| &pod.container_walks).next_back();
+    let suspect =
+        walker.map(|it| format!(" Start with container \"{}\", which walks the volume.", it.container));
+    Step::new(Action::KeepRoot, text + &suspect.unwrap_or_default())
 }
 
 /// Once the kubelet skips, it no longer mends what was written with another group or mode.

@@ -1,4 +1,6 @@
-//! Where to set `OnRootMismatch` so that it stays set.
+//! Where to change a pod's spec so that the change stays.
+
+use serde_json::{Value, json};
 
 use super::audited::Audited;
 use super::{Action, Aim, Step};
@@ -6,23 +8,44 @@ use crate::cluster::controller::Update;
 use crate::cluster::header::Manager;
 use crate::text::shell_word;
 
-const SETTING: &str = "fsGroupChangePolicy: OnRootMismatch";
+/// A change to one field of the pod's spec.
+pub struct Edit<'a> {
+    /// An order, with no full stop.
+    pub what: String,
+    pub field: &'a str,
+    /// The type of a patch that makes it, and the field's value there.
+    pub patch: Option<(&'a str, Value)>,
+    /// How grep finds its place among a chart's values.
+    pub keyword: &'a str,
+    /// A sentence after a full stop, for an operator that has no field for it.
+    pub otherwise: &'a str,
+}
 
 pub fn set_policy(subject: &Audited, aim: Aim) -> Step {
+    let policy = Edit {
+        what: "Set fsGroupChangePolicy: OnRootMismatch".into(),
+        field: "securityContext",
+        patch: Some(("merge", json!({ "fsGroupChangePolicy": "OnRootMismatch" }))),
+        keyword: "fsGroup",
+        otherwise: ". If it has no such field, manifests/admission-policy.yaml sets it on new pods",
+    };
+    edit(subject, policy, aim)
+}
+
+pub fn edit(subject: &Audited, Edit { what, field, patch, keyword, otherwise }: Edit, aim: Aim) -> Step {
     let kind = subject.workload.kind.as_str();
     let path: &[&str] = match kind {
-        "Pod" => &["spec", "securityContext"],
-        "CronJob" => &["spec", "jobTemplate", "spec", "template", "spec", "securityContext"],
-        _ => &["spec", "template", "spec", "securityContext"],
+        "Pod" => &["spec", field],
+        "CronJob" => &["spec", "jobTemplate", "spec", "template", "spec", field],
+        _ => &["spec", "template", "spec", field],
     };
     if subject.place.is_some() {
-        return Step::new(Action::Edit, format!("Set {SETTING} in {}.", path.join(".")));
+        return Step::new(Action::Edit, format!("{what} in {}.", path.join(".")));
     }
     let namespace = subject.namespace;
     let effect = effect(subject);
     let at_source = |source: String, command: String| {
-        let text =
-            format!("Set {SETTING} in the pod's securityContext through {source}. {effect} Start from:");
+        let text = format!("{what} in the pod's {field} through {source}. {effect} Start from:");
         Step::new(Action::Edit, text).run(command)
     };
     let flux = |kind: &str, name: &str, within: &str| {
@@ -30,10 +53,7 @@ pub fn set_policy(subject: &Audited, aim: Aim) -> Step {
     };
     let reminder = match subject.header.manager.as_deref() {
         Some(Manager::Operator { group, kind, name }) => {
-            let source = format!(
-                "{kind}/{name}, whose operator would revert a patch. If it has no such field, \
-                 manifests/admission-policy.yaml sets it on new pods"
-            );
+            let source = format!("{kind}/{name}, whose operator would revert a patch{otherwise}");
             let resource = format!("{}.{group}", kind.to_lowercase());
             return at_source(source, aim.kubectl(&["edit", &resource, name, "-n", namespace]));
         }
@@ -57,7 +77,7 @@ pub fn set_policy(subject: &Audited, aim: Aim) -> Step {
                 "the values of Helm release {name}, since an upgrade or reinstall can revert a patch"
             );
             let values = aim.helm(&["get", "values", name, "-n", namespace, "--all"]);
-            return at_source(source, format!("{values} | grep -B3 -A3 fsGroup"));
+            return at_source(source, format!("{values} | grep -B3 -A3 {keyword}"));
         }
         Some(Manager::Other { name }) => {
             format!(" It is labelled as managed by {name}: make the change there too.")
@@ -66,18 +86,20 @@ pub fn set_policy(subject: &Audited, aim: Aim) -> Step {
     };
     if matches!(kind, "Pod" | "Job") {
         let text = format!(
-            "A {kind}'s securityContext cannot be patched. Set {SETTING} in {} of its manifest, for the next \
+            "A {kind}'s {field} cannot be patched. {what} in {} of its manifest, for the next \
              time that it is created.{reminder}",
             path.join(".")
         );
         return Step::new(Action::Edit, text);
     }
-    let leaf = serde_json::json!({ "fsGroupChangePolicy": "OnRootMismatch" });
-    let patch = path.iter().rfold(leaf, |inner, key| serde_json::json!({ *key: inner }));
+    let Some((patch_type, leaf)) = patch else {
+        return Step::new(Action::Edit, format!("{what} in {}. {effect}{reminder}", path.join(".")));
+    };
+    let patch = path.iter().rfold(leaf, |inner, key| json!({ *key: inner }));
     let (kind, name) = (kind.to_lowercase(), &subject.workload.name);
     let command =
-        aim.kubectl(&["patch", &kind, name, "-n", namespace, "--type", "merge", "-p", &patch.to_string()]);
-    Step::new(Action::Patch, format!("Set {SETTING}. {effect}{reminder}")).run(command)
+        aim.kubectl(&["patch", &kind, name, "-n", namespace, "--type", patch_type, "-p", &patch.to_string()]);
+    Step::new(Action::Patch, format!("{what}. {effect}{reminder}")).run(command)
 }
 
 /// What changing the pod template does to the pods that run now.

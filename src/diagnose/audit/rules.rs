@@ -1,10 +1,10 @@
-//! The three findings about `fsGroup`.
+//! The findings about walks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::audited::Audited;
 use super::exposure::{Evidence, Exposure, Verdict, judge};
-use super::{Aim, Audit, Certainty, Chown, Finding, Severity, Step, fix, rollout};
+use super::{Aim, Audit, Certainty, Chown, Finding, Severity, Step, containers, fix, rollout};
 use crate::cluster::snapshot::{Knowledge, Snapshot};
 use crate::kubelet::ownership::{ChangePolicy, describe};
 use crate::text::{counted, duration};
@@ -45,12 +45,16 @@ pub fn apply<'a>(subjects: &'a [Audited], snapshot: &Snapshot, evidence: &Eviden
             ChangePolicy::Always => Some(every_start(&all, exposures.iter().any(clashing), aim)),
             ChangePolicy::OnRootMismatch => {
                 let fails = |one: &&Exposure| {
-                    !one.root_mismatches().is_empty() && !one.is_in_first_setup() && !clashing(one)
+                    let is_wrong = !one.root_mismatches().is_empty() && !one.is_in_first_setup();
+                    (is_wrong || one.resetter().is_some()) && !clashing(one)
                 };
                 let failing: Vec<_> = all.into_iter().filter(fails).collect();
                 (!failing.is_empty()).then(|| ineffective(&failing, aim))
             }
         });
+    }
+    for (subject, exposures) in subjects.iter().zip(&workloads) {
+        findings.extend(containers::findings(subject, exposures, evidence, aim));
     }
     let unread =
         snapshot.unchecked.iter().map(|unchecked| format!("{}: {}", unchecked.what, unchecked.reason));
@@ -78,7 +82,7 @@ fn every_start(exposures: &[&Exposure], clashes: bool, aim: Aim) -> Finding {
     let worst = exposures[0];
     let verb = match certainty(exposures) {
         Certainty::Observed => "chowns",
-        Certainty::Expected => "is expected to chown",
+        Certainty::Expected | Certainty::Stated => "is expected to chown",
     };
     let mut message = format!(
         "The kubelet {verb} {} to group {} at every start{}.{}",
@@ -112,10 +116,14 @@ fn caveat(exposure: &Exposure) -> Option<String> {
 
 fn ineffective(exposures: &[&Exposure], aim: Aim) -> Finding {
     let worst = exposures[0];
+    let fault = match worst.resetter() {
+        Some(stated) => {
+            format!("container \"{}\" resets the root of {} at every start", stated.container, worst.name())
+        }
+        None => format!("the root of {} {}", worst.name(), describe(&worst.root_mismatches())),
+    };
     let mut message = format!(
-        "OnRootMismatch is set, but the root of {} {}, so the next start chowns all of it{}.{}",
-        worst.name(),
-        describe(&worst.root_mismatches()),
+        "OnRootMismatch is set, but {fault}, so the next start chowns all of it{}.{}",
         cost(worst),
         others(exposures),
     );
@@ -158,7 +166,9 @@ fn finding(code: &'static str, exposures: &[&Exposure], message: String, fix: Ve
     let severity = exposures.iter().map(|exposure| exposure.severity()).fold(Severity::Note, Ord::max);
     let is_daemon_set = subject.workload.kind == "DaemonSet";
     let chown = Chown {
-        fs_group,
+        fs_group: Some(fs_group),
+        container: None,
+        at_most_seconds: None,
         certainty: certainty(exposures),
         predicted_seconds: exposures[0].seconds(),
         rollout: subject.strategy.map(|strategy| rollout::of(strategy, exposures, is_daemon_set)),

@@ -1,5 +1,6 @@
 //! The rules, from API objects and agents' reports to findings.
 
+mod containers;
 mod fixes;
 mod rollouts;
 mod verdicts;

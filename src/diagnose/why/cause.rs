@@ -4,6 +4,7 @@ use serde::{Serialize, Serializer};
 
 use super::next::Next;
 use crate::cluster::whole_pod::ConfigKind;
+use crate::report::{ChownReport, VolumeReport};
 
 /// In the order that a pod meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,6 +113,7 @@ codes! {
         ImagePullFailed = "image-pull-failed",
         ImagePulling = "image-pulling";
     Init:
+        ContainerChown = "container-chown",
         InitContainerFailed = "init-container-failed",
         InitContainerRunning = "init-container-running";
     Start:
@@ -180,6 +182,16 @@ pub struct Progress {
     pub entries: Option<u64>,
     pub progress_ratio: Option<f64>,
     pub remaining_seconds: Option<f64>,
+}
+
+impl Progress {
+    pub(super) fn of(report: &VolumeReport, chown: &ChownReport) -> Self {
+        Self {
+            entries: report.entries,
+            progress_ratio: chown.progress_ratio,
+            remaining_seconds: chown.remaining_seconds,
+        }
+    }
 }
 
 impl Cause {

@@ -4,13 +4,12 @@
 //! neither, a chown is named only as possible, and only when nothing else explains the wait.
 
 use super::subject::{Mounted, Subject};
-use super::{Cause, Code, Next, Progress};
+use super::{Cause, Code, Next, Progress, walks};
 use crate::cluster::event::Event;
 use crate::kubelet::ownership::{DriverPolicy, Plugin};
-use crate::kubelet::paths::PodUid;
 use crate::remedy::Situation;
 use crate::report::{ChownReport, NodeReport, VolumeReport};
-use crate::text::{count, duration};
+use crate::text::duration;
 use crate::time::Time;
 
 /// An ordinary set-up is over by then.
@@ -36,7 +35,7 @@ pub fn causes(subject: &Subject, explained: bool) -> Vec<Cause> {
     if !proven.is_empty() || explained {
         return proven;
     }
-    match report(subject) {
+    match subject.report() {
         Some(report) => Vec::from_iter(behind_a_lock(subject, &volumes, report)),
         None => Vec::from_iter(possible(subject, &volumes)),
     }
@@ -51,7 +50,7 @@ fn behind_a_lock(subject: &Subject, volumes: &[Mounted], report: &NodeReport) ->
         .volumes
         .iter()
         .filter(|other| Some(&other.driver) == own.storage.map(|storage| &storage.driver));
-    let (other, chown) = others.filter_map(|other| Some((other, other.chowns.first()?))).next()?;
+    let (other, chown) = others.filter_map(|other| Some((other, other.kubelet_chowns().next()?))).next()?;
     let summary = format!(
         "The set-up of {} may be waiting for the chown of another local volume on the node",
         own.describe()
@@ -81,47 +80,20 @@ pub fn began_after(subject: &Subject, volume: &Mounted, time: Time) -> bool {
     running(subject, volume).is_some() || latest(subject, volume).is_some_and(|event| event.last > time)
 }
 
-fn report<'a>(subject: &Subject<'a>) -> Option<&'a NodeReport> {
-    subject.context.reports.iter().find(|report| Some(report.node.as_str()) == subject.pod.node())
-}
-
 fn running<'a>(subject: &Subject<'a>, volume: &Mounted) -> Option<(&'a VolumeReport, &'a ChownReport)> {
-    let pod = subject.pod;
-    let same = report(subject)?
-        .volumes
-        .iter()
-        .filter(|it| it.namespace == pod.namespace() && it.volume == volume.logged_as);
-    same.flat_map(|volume| volume.chowns.iter().map(move |chown| (volume, chown)))
-        .find(|(_, chown)| chown.pod_uid.iter().chain(&chown.waiting_uids).any(|uid| is_own(subject, uid)))
-}
-
-fn is_own(subject: &Subject, uid: &PodUid) -> bool {
-    Some(uid.to_string().as_str()) == subject.pod.uid()
+    let mut chowns =
+        subject.reports_of(volume).flat_map(|it| it.kubelet_chowns().map(move |chown| (it, chown)));
+    chowns.find(|(_, chown)| chown.pod_uid.iter().chain(&chown.waiting_uids).any(|uid| subject.has_uid(uid)))
 }
 
 fn measured(subject: &Subject, volume: &Mounted) -> Option<Cause> {
     let (report, chown) = running(subject, volume)?;
-    let entries = report.entries.map(|entries| {
-        format!("{}{} entries", if report.complete { "" } else { "at least " }, count(entries))
-    });
-    let done = chown.progress_ratio.map(|ratio| format!("{:.0}% done", (ratio * 100.0).floor()));
-    let left = match chown.remaining_seconds {
-        _ if chown.stalled => Some("stuck because the storage hangs".into()),
-        seconds => seconds.map(|seconds| format!("about {} left", duration(seconds))),
-    };
-    let figures: Vec<_> = [entries, done, left].into_iter().flatten().collect();
-    let queued = (!chown.pod_uid.as_ref().is_some_and(|uid| is_own(subject, uid))).then(|| {
+    let queued = (!chown.pod_uid.as_ref().is_some_and(|uid| subject.has_uid(uid))).then(|| {
         let gone = if chown.pod_deleted { ", which has been deleted" } else { "" };
         format!("The chown is for pod {}{gone}; this pod's set-up is queued behind it", chown.pod)
     });
-    let progress = Progress {
-        entries: report.entries,
-        progress_ratio: chown.progress_ratio,
-        remaining_seconds: chown.remaining_seconds,
-    };
-    let cause =
-        under_way(subject, volume).with((!figures.is_empty()).then(|| figures.join(", "))).with(queued);
-    Some(Cause { progress: Some(progress), ..cause.lasting(Some(chown.elapsed_seconds)) })
+    let cause = under_way(subject, volume).with(walks::figures(report, chown)).with(queued);
+    Some(Cause { progress: Some(Progress::of(report, chown)), ..cause.lasting(Some(chown.elapsed_seconds)) })
 }
 
 /// The last word on a chown of this volume, from the kubelet or an agent.

@@ -6,12 +6,13 @@ use super::cause::some_of;
 use super::mask::Mask;
 use super::mistakes::{self, Mistake};
 use super::subject::{Subject, waiting_message, waiting_reason};
-use super::{Cause, Code, Layer, Next, access, config};
+use super::{Cause, Code, Layer, Next, access, config, selinux, walks};
 use crate::cluster::event::Event;
 use crate::cluster::header::time;
 use crate::cluster::pod::RECENT_SECONDS;
 use crate::cluster::requests::{Role, limited, show};
 use crate::cluster::snapshot::LogKey;
+use crate::cluster::writer;
 use crate::text::{counted, duration};
 use crate::time::Time;
 
@@ -29,7 +30,13 @@ pub fn causes(subject: &Subject) -> Vec<Cause> {
     let pod = subject.pod;
     let mask = Mask::of(subject);
     let examine = |(role, spec): (Role, &Container)| {
-        Run { subject, mask: &mask, spec, status: pod.status_of(&spec.name)?, role }.cause()
+        let status = pod.status_of(&spec.name)?;
+        walks::measured(subject, role, spec, status).or_else(|| {
+            let cause = Run { subject, mask: &mask, spec, status, role }.cause()?;
+            let is_slow = [Code::InitContainerRunning, Code::StartupProbeFailing, Code::LivenessProbeFailing];
+            let hint = is_slow.contains(&cause.code).then(|| walks::stated(subject, &spec.name));
+            Some(cause.with(hint.flatten()))
+        })
     };
     pod.roles().filter_map(examine).collect()
 }
@@ -129,11 +136,7 @@ impl<'a> Run<'a> {
     }
 
     fn name(&self) -> String {
-        format!(
-            "{} \"{}\"",
-            if self.role != Role::App { "init container" } else { "container" },
-            self.spec.name
-        )
+        writer::describe(&self.spec.name, self.role != Role::App)
     }
 
     fn events(&self, reasons: &'a [&str]) -> impl Iterator<Item = &'a Event> {
@@ -316,33 +319,7 @@ impl<'a> Run<'a> {
             .map(|event| event.message.to_lowercase())
             .chain([said.to_lowercase()])
             .collect();
-        let mentions =
-            |parts: &[&str]| failures.iter().any(|failure| parts.iter().any(|part| failure.contains(part)));
-        let writable: Vec<_> =
-            subject.mounted().iter().filter(|it| !it.volume.read_only).map(|it| it.describe()).collect();
-        let labelled =
-            subject.pod.spec.security_context.as_ref().is_some_and(|it| it.se_linux_options.is_some())
-                || self.spec.security_context.as_ref().is_some_and(|it| it.se_linux_options.is_some());
-        // Any slow creation times out and leaves its name reserved; only CRI-O's stage points at volumes.
-        let proven = mentions(&["stage container volume configuration", "relabel"]);
-        let suspected =
-            labelled && !writable.is_empty() && mentions(&["context deadline exceeded", "is reserved"]);
-        let cause = if proven || suspected {
-            let on = if writable.is_empty() { "its volumes".into() } else { writable.join(" and ") };
-            let verb = if proven { "is" } else { "may be" };
-            let summary = format!(
-                "The runtime {verb} relabelling every file on {on} for SELinux, before it creates {}",
-                self.name()
-            );
-            let next = Next::editing(
-                "Wait. fsGroupChangePolicy has no effect on this; to avoid it, set seLinuxOptions.level and \
-                 seLinuxChangePolicy: MountOption, with a driver that has seLinuxMount",
-            );
-            let cause = Cause::new(Code::SelinuxRelabel, summary, next);
-            let cause =
-                if said.contains("relabel") && said.contains("failed") { cause } else { cause.waiting() };
-            if proven { cause.reported() } else { cause.possible() }
-        } else {
+        let cause = selinux::relabel(subject, self.spec, &self.name(), &failures).unwrap_or_else(|| {
             let next = Next::editing(if said.contains("runAsNonRoot") {
                 "Set runAsUser to the number of a user other than root"
             } else {
@@ -350,7 +327,7 @@ impl<'a> Run<'a> {
             });
             Cause::new(Code::ContainerCreateFailed, format!("The {} cannot be created", self.name()), next)
                 .reported()
-        };
+        });
         let layer = if self.role == Role::App { Layer::Start } else { Layer::Init };
         blaming(
             cause.at(layer).with(self.mask.lines(said)).lasting(self.unready_for()),

@@ -11,6 +11,8 @@ use crate::cluster::pod::{Phase, PodVolume, VolumeSource};
 use crate::cluster::snapshot::{Lookup, Snapshot};
 use crate::cluster::storage::Storage;
 use crate::cluster::whole_pod::WholePod;
+use crate::kubelet::paths::PodUid;
+use crate::report::{NodeReport, VolumeReport};
 use crate::time::Time;
 
 pub struct Subject<'a> {
@@ -57,6 +59,25 @@ impl Context<'_> {
 impl<'a> Subject<'a> {
     pub fn new(pod: &'a WholePod, context: Context<'a>) -> Self {
         Self { pod, cluster: context.cluster, context, events: context.cluster.events_of(pod.uid()) }
+    }
+
+    pub fn has_uid(&self, uid: &PodUid) -> bool {
+        Some(uid.0.as_str()) == self.pod.uid()
+    }
+
+    /// That of the agent on the pod's node.
+    pub fn report(&self) -> Option<&'a NodeReport> {
+        self.context.reports.iter().find(|report| Some(report.node.as_str()) == self.pod.node())
+    }
+
+    pub fn reports_of(&self, volume: &Mounted) -> impl Iterator<Item = &'a VolumeReport> {
+        let all = self.report().into_iter().flat_map(|report| &report.volumes);
+        all.filter(|it| it.namespace == self.pod.namespace() && it.volume == volume.logged_as)
+    }
+
+    /// Inline volumes of several pods can have one name.
+    pub fn report_of(&self, volume: &Mounted) -> Option<&'a VolumeReport> {
+        self.reports_of(volume).find(|report| report.pods.iter().any(|pod| self.has_uid(&pod.uid)))
     }
 
     pub fn age(&self) -> Option<f64> {

@@ -141,7 +141,7 @@ impl Tracker {
         let found = self.mounts.iter().find_map(|(key, mount)| {
             Some((key.clone(), mount.attempts.iter().position(|attempt| attempt.id == walk)?))
         });
-        let Some((key, index)) = found else { return };
+        let Some((key, index)) = found else { return self.sample_touched(walk, touch, now) };
         self.tell(&key, index, Sign::Touched(touch), now);
         let was_proved = self.mounts[&key].attempts[index].walk.running().is_some();
         if !was_proved || matches!(touch.what, Touched::RootAfterChild | Touched::RootAlone) {

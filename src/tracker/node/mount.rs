@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::attempt::{Attempt, Duty, Occasion};
+use super::containers::Followed;
 use super::{Health, LINGER, Tracker, VolumeId};
 use crate::cluster::node::Stage;
 use crate::kubelet::ownership::{ChangePolicy, Plugin};
@@ -51,6 +52,21 @@ pub(super) enum Turn {
     Looking(Steady),
 }
 
+impl Turn {
+    pub fn due(self) -> Option<Steady> {
+        if let Self::Due(due) = self { Some(due) } else { None }
+    }
+
+    pub fn is_due(self, now: Steady) -> bool {
+        self.due().is_some_and(|due| due <= now)
+    }
+
+    pub fn hasten(&mut self, time: Steady) {
+        let (Self::Due(due) | Self::Looking(due)) = self;
+        *due = time.min(*due);
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Mount {
     pub place: Place,
@@ -68,6 +84,8 @@ pub(super) struct Mount {
     pub turn: Turn,
     /// When a walk was last followed on it, or its root was about to be tested. Looks are frequent after that.
     pub busy: Option<Steady>,
+    /// The rest of its pod's start, if a container could hold that up with a walk.
+    pub containers: Option<Followed>,
 }
 
 impl Mount {
@@ -83,6 +101,7 @@ impl Mount {
             is_second: false,
             turn: Turn::Due(now),
             busy: None,
+            containers: None,
         }
     }
 
@@ -105,13 +124,19 @@ impl Mount {
         if let Place::Mounted(path) = &self.place { Some(path) } else { None }
     }
 
-    pub fn due(&self) -> Option<Steady> {
-        if let Turn::Due(due) = self.turn { Some(due) } else { None }
+    pub fn turns(&self) -> impl Iterator<Item = Turn> {
+        self.containers.iter().map(|followed| followed.turn).chain([self.turn])
     }
 
     pub fn hasten(&mut self, time: Steady) {
-        let (Turn::Due(due) | Turn::Looking(due)) = &mut self.turn;
-        *due = time.min(*due);
+        self.turn.hasten(time);
+    }
+
+    pub fn stir_containers(&mut self, now: Steady) {
+        if let Some(followed) = &mut self.containers {
+            followed.startup.stir(now);
+            followed.turn.hasten(now);
+        }
     }
 }
 
@@ -124,7 +149,7 @@ fn on_the_beat(time: Steady, beat: f64) -> Steady {
 impl Tracker {
     /// The looks that are due.
     pub fn probes(&mut self, now: Steady) -> Vec<Probe> {
-        let due = self.mounts.iter().filter(|(_, mount)| mount.due().is_some_and(|due| due <= now));
+        let due = self.mounts.iter().filter(|(_, mount)| mount.turn.is_due(now));
         let due: Vec<_> = due.map(|(key, _)| key.clone()).collect();
         due.iter().filter_map(|key| self.take_turn(key, now)).collect()
     }
@@ -206,7 +231,10 @@ impl Tracker {
     /// The walks that still need their watches.
     pub fn followed(&self) -> Vec<WalkId> {
         let attempts = self.mounts.values().flat_map(|mount| &mount.attempts);
-        attempts.filter(|attempt| attempt.is_open()).map(|attempt| attempt.id).collect()
+        let staying = self.mounts.iter().filter(|(key, _)| !self.is_leaving(key));
+        let starts =
+            staying.filter_map(|(_, it)| it.containers.as_ref()).filter(|it| it.startup.keeps_watches());
+        attempts.filter(|attempt| attempt.is_open()).map(|it| it.id).chain(starts.map(|it| it.walk)).collect()
     }
 
     /// False if no mount can be read, or a running pod's volume is missing from the mount table.
@@ -278,6 +306,7 @@ impl Tracker {
         let closed = self.closed(at, Outcome::Unknown, now);
         let Some(mount) = self.mounts.get_mut(key) else { return };
         mount.attempts.iter_mut().for_each(|attempt| attempt.close(closed));
+        mount.containers = None;
         (mount.place, mount.health, mount.turn) = (Place::Gone, Health::Answering, Turn::Due(now));
         self.unmounted.insert(key.clone(), now);
     }

@@ -8,6 +8,7 @@ use super::volume::Volume;
 use super::{Health, Target, Tracker, VolumeId};
 use crate::kubelet::paths::{SetupKey, VolumePath};
 use crate::time::Steady;
+use crate::tracker::startup::Startup;
 use crate::volume::Census;
 
 /// Landmarks are renewed this often on a volume that `statfs` counts.
@@ -96,7 +97,8 @@ impl Tracker {
         let counted = volume.census.as_ref().map(|(_, began)| *began);
         let is_stale = volume.sampled.is_none_or(|sampled| sampled < volume.changed);
         let is_settled = mounts.iter().all(|(_, mount)| mount.is_settled());
-        let lacks_landmarks = fs_group.is_some() && counted.is_none_or(|began| now - began > LANDMARK_LIFE);
+        let lacks_landmarks = (fs_group.is_some() && counted.is_none_or(|began| now - began > LANDMARK_LIFE))
+            || (counted.is_none() && self.uncounted_starts(volume, mounts).next().is_some());
         let need = match (self.count_awaited(volume, mounts, now), &volume.census) {
             (Some(after), _) if counted < Some(after) => Need::CountNow { after },
             (_, Some((census, _))) if is_stale && is_settled && fs_group.is_some() => Need::Sample(census),
@@ -118,6 +120,20 @@ impl Tracker {
                 || (is_expected && attempt.walk.is_sought(&self.signature(key, attempt, now)))
         });
         let of_walks = waiting.map(|(_, attempt)| attempt.census_wanted_after());
-        of_walks.chain(volume.unrated.map(|unrated| unrated.counted_after)).max()
+        let of_containers =
+            self.uncounted_starts(volume, mounts).filter(|it| !it.is_ready()).map(|_| Steady::default());
+        of_walks.chain(of_containers).chain(volume.unrated.map(|unrated| unrated.counted_after)).max()
+    }
+
+    /// The starts in which a container may walk, and that have no landmarks to follow it by.
+    fn uncounted_starts<'a>(
+        &'a self,
+        volume: &'a Volume,
+        mounts: &'a [(&SetupKey, &Mount)],
+    ) -> impl Iterator<Item = &'a Startup> {
+        mounts.iter().filter_map(move |(key, mount)| {
+            let startup = &mount.containers.as_ref()?.startup;
+            startup.needs_census(&self.setting(key, volume)?).then_some(startup)
+        })
     }
 }

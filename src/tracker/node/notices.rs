@@ -7,6 +7,7 @@ use crate::report::{PodReport, VolumeReport};
 use crate::time::{Steady, SteadyClock, Time};
 use crate::tracker::attribution::Walker;
 use crate::tracker::ledger::{Outcome, Phases, Setup};
+use crate::tracker::startup::Walked;
 use crate::tracker::walk::{Ended, Finding, Opening};
 
 /// How long to wait for a census, for the log's last line, and for an API that works or does not.
@@ -24,7 +25,15 @@ const MOST_HELD: usize = 2000;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
     Chown(Box<Finished>),
+    Container(Box<ContainerFinished>),
     Setup(Phases),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ContainerFinished {
+    pub walked: Walked,
+    pub volume: VolumeReport,
+    pub pod: PodReport,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,6 +68,7 @@ enum What {
         occasion: Occasion,
         is_claimed: bool,
     },
+    Container(Walked),
     /// The log's account of a set-up that succeeded.
     Logged(Box<Setup<SteadyClock>>),
     /// The seconds from the call to the driver to the walk or the mount, for a log that has no line for the end.
@@ -71,6 +81,10 @@ impl Tracker {
         if setup.outcome == Outcome::Succeeded && !self.held.iter().any(again) {
             self.held.push(Held { key: key.clone(), at: now, what: What::Logged(Box::new(setup)) });
         }
+    }
+
+    pub(super) fn hold_walk(&mut self, key: &SetupKey, walked: Walked, now: Steady) {
+        self.held.push(Held { key: key.clone(), at: now, what: What::Container(walked) });
     }
 
     pub(super) fn hold_finding(&mut self, key: &SetupKey, attempt: &Attempt, walker: Walker, now: Steady) {
@@ -104,6 +118,7 @@ impl Tracker {
     fn is_due(&self, held: &Held, now: Steady) -> bool {
         let waited = now - held.at;
         match &held.what {
+            What::Container(_) => true,
             What::Published(_) => waited > FOR_LOG,
             What::Logged(_) => {
                 let open = self.mounts.get(&held.key).is_some_and(|mount| mount.latest().is_open());
@@ -124,6 +139,10 @@ impl Tracker {
     fn notice(&self, Held { key, what, .. }: Held, now: Steady) -> Option<Notice> {
         let logged = self.ledger.latest(&key);
         match what {
+            What::Container(walked) => {
+                let (volume, pod) = self.describe(&key, now);
+                Some(Notice::Container(Box::new(ContainerFinished { walked, volume: volume?, pod: pod? })))
+            }
             What::Logged(setup) => {
                 let chown = match self.mounts.get(&key).and_then(|mount| mount.latest().walk.finding()) {
                     Some(Finding::Walked(ended)) => Some(ended.seconds),

@@ -1,5 +1,7 @@
 //! The tracker's state as a report.
 
+use std::cmp::Ordering;
+
 use super::mount::Mount;
 use super::volume::Volume;
 use super::{Health, Occasion, ReadingStage, Tracker, VolumeId};
@@ -7,7 +9,7 @@ use crate::cluster::node::Stage;
 use crate::forecast::Forecast;
 use crate::kubelet::ownership::ChangePolicy;
 use crate::kubelet::paths::SetupKey;
-use crate::report::{ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
+use crate::report::{self, ChownReport, NextStart, NodeReport, PodReport, VolumeReport};
 use crate::time::Steady;
 use crate::tracker::attribution::Walker;
 use crate::tracker::profile::Conduct;
@@ -17,6 +19,8 @@ const CENSUS_SPEEDUP: f64 = 10.0;
 const SLOW_CENSUS: f64 = 3.0;
 /// The pace of a chown's first second is a poor guide.
 const UNSTEADY_SECONDS: f64 = 1.0;
+/// A container's next walk takes from this many times less than its last to this many times more, as the cache has it.
+const CONTAINER_SPREAD: f64 = 2.0;
 
 impl Tracker {
     pub fn report(&self, now: Steady) -> NodeReport {
@@ -67,15 +71,30 @@ impl Tracker {
         pods.sort_by_key(|pod| {
             (!pod.next_start.chowns(), pod.predicted_seconds.is_some(), pod.fs_group.is_none())
         });
-        let predicted = |seconds: fn(Forecast) -> f64| {
-            let worst = pods.first()?;
-            if worst.next_start.chowns() { forecast.map(seconds) } else { worst.predicted_seconds }
+        let cost = |pod: &PodReport| pod.predicted_seconds.filter(|_| pod.container_seconds() > 0.0);
+        if let Some(costliest) = (0..pods.len())
+            .rev()
+            .max_by(|&a, &b| cost(&pods[a]).partial_cmp(&cost(&pods[b])).unwrap_or(Ordering::Equal))
+            && cost(&pods[costliest]) > pods[0].predicted_seconds
+        {
+            pods[..=costliest].rotate_right(1);
+        }
+        let predicted = |seconds: fn(Forecast) -> f64, of_containers: f64| {
+            let worst = pods.first().filter(|worst| worst.predicted_seconds.is_some())?;
+            let of_kubelet = if worst.next_start.chowns() { forecast.map(seconds)? } else { 0.0 };
+            Some(of_kubelet + of_containers * worst.container_seconds())
         };
         let count = volume.count();
         let health = mounts.iter().map(|(_, mount)| mount.health).max().unwrap_or(Health::Answering);
         let mut chowns: Vec<_> = mounts
             .iter()
-            .filter_map(|(key, mount)| self.chown_report(key, mount, volume, health, now))
+            .flat_map(|(key, mount)| {
+                [
+                    self.chown_report(key, mount, volume, health, now),
+                    self.running_walk(key, mount, health, now),
+                ]
+            })
+            .flatten()
             .collect();
         chowns.sort_by(|a, b| b.elapsed_seconds.total_cmp(&a.elapsed_seconds));
         VolumeReport {
@@ -95,12 +114,14 @@ impl Tracker {
             entries: count.map(|(entries, ..)| entries),
             complete: count.is_some_and(|(.., complete)| complete),
             method: count.map(|(_, method, _)| method.as_str().into()),
-            predicted_seconds: predicted(|forecast| forecast.seconds),
-            predicted_low_seconds: predicted(|forecast| forecast.low_seconds),
-            predicted_high_seconds: predicted(|forecast| forecast.high_seconds),
+            predicted_seconds: predicted(|forecast| forecast.seconds, 1.0),
+            predicted_low_seconds: predicted(|forecast| forecast.low_seconds, 1.0 / CONTAINER_SPREAD),
+            predicted_high_seconds: predicted(|forecast| forecast.high_seconds, CONTAINER_SPREAD),
             predicted_without_agent_seconds: forecast
                 .filter(|_| pods.first().is_some_and(|worst| worst.next_start.chowns()))
-                .and_then(|forecast| forecast.without_agent_seconds),
+                .and_then(|forecast| {
+                    Some(forecast.without_agent_seconds? + pods.first()?.container_seconds())
+                }),
             confirmed: pods.first().is_none_or(|worst| worst.confirmed),
             full_chown_seconds: forecast.map(|forecast| forecast.seconds),
             basis: forecast.map(|forecast| forecast.basis),
@@ -109,6 +130,7 @@ impl Tracker {
             drift: volume.drift,
             chown_refused: volume.profile.refusal.is_some(),
             refusal: volume.profile.refusal,
+            selinux_labelled: volume.filesystem.as_ref().is_some_and(|it| it.is_labelled),
             hung: health == Health::Hung,
             excluded,
             chowns,
@@ -140,7 +162,14 @@ impl Tracker {
             }
             _ => NextStart::Unknown,
         };
-        Some(PodReport {
+        let of_kubelet = match next_start {
+            NextStart::Unknown => None,
+            _ if next_start.chowns() => forecast.map(|forecast| forecast.seconds),
+            _ => Some(0.0),
+        };
+        let walks = self.container_walks(key, volume);
+        let of_kubelet = of_kubelet.filter(|&seconds| seconds > 0.0 || walks.is_some());
+        let report = PodReport {
             name: pod.facts.name.clone(),
             uid: key.pod.clone(),
             workload: pod.resolution.as_ref()?.workload.clone(),
@@ -148,12 +177,10 @@ impl Tracker {
             policy: request.policy,
             next_start,
             confirmed: !next_start.chowns() || conduct == Conduct::Walks,
-            predicted_seconds: match next_start {
-                NextStart::Unknown => None,
-                _ if next_start.chowns() => forecast.map(|forecast| forecast.seconds),
-                _ => Some(0.0),
-            },
-        })
+            predicted_seconds: None,
+            container_walks: walks.unwrap_or_default(),
+        };
+        Some(PodReport { predicted_seconds: of_kubelet.map(|it| it + report.container_seconds()), ..report })
     }
 
     fn chown_report(
@@ -208,6 +235,8 @@ impl Tracker {
             pod: pod.map_or_else(|| key.pod.to_string(), |pod| pod.facts.name.clone()),
             pod_uid: Some(key.pod.clone()),
             id: attempt.name(),
+            walker: report::Walker::Kubelet,
+            container: None,
             elapsed_seconds: elapsed,
             slow: elapsed >= threshold || (elapsed >= UNSTEADY_SECONDS && expected >= threshold),
             progress_ratio: progress.map(|progress| progress.ratio),

@@ -234,6 +234,11 @@ impl Tracker {
     }
 
     fn walked(&mut self, id: &VolumeId, attempt: &Attempt, ended: &Ended, now: Steady) {
+        let is_its_start =
+            |mount: &Mount| attempt.occasion == Occasion::Start && mount.latest().id == attempt.id;
+        let others =
+            self.mounts.values_mut().filter(|it| it.volume.as_ref() == Some(id) && !is_its_start(it));
+        others.filter_map(|mount| mount.containers.as_mut()).for_each(|it| it.startup.disown(now));
         let is_excluded = self.is_excluded(id);
         let Some(volume) = self.volumes.get_mut(id) else { return };
         self.walked_drivers.insert(volume.binding.storage.driver.clone());
@@ -280,8 +285,14 @@ impl Tracker {
         volume.prove_absence(now);
         self.rate_chown(id);
         // A walk that was waiting for landmarks is to be followed among them at once.
-        let waiting = |mount: &&mut Mount| mount.volume.as_ref() == Some(id) && mount.latest().is_open();
-        self.mounts.values_mut().filter(waiting).for_each(|mount| mount.hasten(now));
+        for mount in self.mounts.values_mut().filter(|mount| mount.volume.as_ref() == Some(id)) {
+            if mount.latest().is_open() {
+                mount.hasten(now);
+            }
+            if mount.containers.as_ref().is_some_and(|it| !it.startup.has_landmarks()) {
+                mount.stir_containers(now);
+            }
+        }
     }
 
     fn rate_chown(&mut self, id: &VolumeId) {

@@ -59,6 +59,7 @@ impl Watches {
             Touched::RootAfterChild => self.root.push((*when, true)),
             Touched::RootAlone => self.root.push((*when, false)),
             Touched::Lost => self.is_lost = true,
+            Touched::Attributes(_) | Touched::Contents(_) => {}
         }
     }
 

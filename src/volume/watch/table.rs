@@ -24,9 +24,16 @@ const REMEMBERED: usize = 256;
 
 #[derive(Debug)]
 pub enum Interest {
-    Root { changes_left: u8 },
-    Entries { dir: Box<Path>, reported: Vec<OsString> },
+    Root {
+        changes_left: u8,
+    },
+    Entries {
+        dir: Box<Path>,
+        reported: Vec<OsString>,
+    },
     Landmark(OsString, Post),
+    /// The watch is on a file, which has this place in a roll.
+    File(usize),
 }
 
 impl Interest {
@@ -134,6 +141,10 @@ impl Table {
                 tell(*walk, Touched::Landmark(*post));
                 false
             }
+            (Interest::File(place), _) => {
+                tell(*walk, Touched::Attributes(*place));
+                true
+            }
             _ => true,
         });
         if is_flooded || directory.interests.is_empty() {
@@ -143,21 +154,22 @@ impl Table {
 
     pub fn give_up(&mut self, watch: i32, tell: &mut impl FnMut(WalkId, Touched)) {
         if let Some(directory) = self.directories.remove(&watch) {
-            directory.tell_of_loss(tell);
+            for (walk, interest) in directory.interests {
+                match interest {
+                    Interest::Root { .. } => tell(walk, Touched::Lost),
+                    Interest::File(place) => tell(walk, Touched::Contents(place)),
+                    Interest::Entries { .. } | Interest::Landmark(..) => {}
+                }
+            }
             self.spent.push(watch);
         }
     }
 
     /// The kernel's queue was full, so any event may have been dropped.
     pub fn overflowed(&self, tell: &mut impl FnMut(WalkId, Touched)) {
-        self.directories.values().for_each(|directory| directory.tell_of_loss(tell));
-    }
-}
-
-impl Directory {
-    fn tell_of_loss(&self, tell: &mut impl FnMut(WalkId, Touched)) {
-        let of_root = self.interests.iter().filter(|(_, interest)| matches!(interest, Interest::Root { .. }));
-        of_root.for_each(|(walk, _)| tell(*walk, Touched::Lost));
+        let interests = self.directories.values().flat_map(|directory| &directory.interests);
+        let silent = interests.filter(|(_, it)| matches!(it, Interest::Root { .. } | Interest::File(_)));
+        silent.for_each(|(walk, _)| tell(*walk, Touched::Lost));
     }
 }
 

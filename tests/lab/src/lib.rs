@@ -70,6 +70,7 @@ pub mod timing;
 pub mod tools;
 pub mod tree;
 mod wait;
+pub mod walkers;
 
 pub use agent::{Agent, Endpoint};
 pub use cloud_disk::{CloudDisk, Speed};

@@ -27,6 +27,7 @@ fn question() -> Question {
 fn resolution(kind: &str, volumes: &[&str]) -> Resolution {
     let storage = Storage::of(&Default::default());
     let binding = |name: &&str| Binding {
+        name: name.to_string(),
         volume: (*name).into(),
         claim: None,
         storage: storage.clone(),

@@ -215,3 +215,78 @@
   pod: {status: {phase: Failed, reason: SysctlForbidden, message: "forbidden sysctl: net.core.somaxconn"}}
   expect: [pod-failed broken reported]
   says: [Remove the sysctl]
+
+- name: an init container's walk has the agent's progress
+  stage: sandboxed
+  spec:
+    volumes: &data [{name: data, csi: {driver: d}}]
+    initContainers: [{name: setup, command: [chown, -R, "7", /data], volumeMounts: &at [{name: data, mountPath: /data}]}]
+  pod: &initialising {status: {initContainerStatuses: [{name: setup, state: {running: {startedAt: @500}}}]}}
+  agent:
+    node: n1
+    volumes:
+      - &walked
+        namespace: shop
+        volume: data
+        entries: 9000
+        complete: true
+        pods: [&reported {name: app, uid: 11111111-2222-3333-4444-555555555555, workload: {kind: Pod, name: app}, policy: Always, next_start: no-fs-group}]
+        chowns: [&walk {pod_uid: 11111111-2222-3333-4444-555555555555, walker: init-container, container: setup, elapsed_seconds: 100, progress_ratio: 0.25, remaining_seconds: 300}]
+  expect: [container-chown waiting reported]
+  says: ["9,000 entries, 25% done, about 5m left"]
+
+- name: with no agent, its command is the hint
+  stage: sandboxed
+  spec: {volumes: *data, initContainers: [{name: setup, command: [chown, -R, "7", /data], volumeMounts: *at}]}
+  pod: *initialising
+  expect: [init-container-running waiting reported]
+  says: [every entry beneath /data]
+
+- name: a probe will kill an entrypoint's walk
+  stage: sandboxed
+  spec: {volumes: *data}
+  container: &probed {volumeMounts: *at, livenessProbe: {initialDelaySeconds: 120}}
+  status: {state: {running: {startedAt: @500}}}
+  agent: {node: n1, volumes: [{<<: *walked, chowns: [{<<: *walk, walker: container, container: main}]}]}
+  expect: [container-chown broken reported]
+  says: ["about 6m40s, and its liveness probe kills it if it fails for 2m30s", "failureThreshold: 120"]
+
+- name: or has killed it already
+  stage: sandboxed
+  spec: {volumes: *data}
+  container: *probed
+  status: {state: {waiting: {reason: CrashLoopBackOff}}, lastState: {terminated: {exitCode: 137}}}
+  agent:
+    node: n1
+    volumes:
+      - <<: *walked
+        chowns: []
+        pods: [{<<: *reported, container_walks: [{container: main, init: false, seconds: 150, evidence: ctime, entries: 9000, completed: false, predicted_seconds: 400}]}]
+  expect: [container-chown broken reported]
+  says: [ended 2m30s into the walk]
+
+- name: a pod with no label of its own is relabelled where the agent finds labels
+  stage: sandboxed
+  spec: {volumes: *data}
+  container: {volumeMounts: *at}
+  status: *slow
+  agent: {node: n1, volumes: [{<<: *walked, chowns: [], selinux_labelled: true}]}
+  expect: [selinux-relabel waiting possible]
+  says: ["There are 9,000 entries", Set seLinuxOptions.level, off until Kubernetes 1.37]
+
+- name: and no pod is where the volume was mounted with its label
+  stage: sandboxed
+  spec: {volumes: *data, securityContext: {seLinuxOptions: {level: "s0:c1"}}}
+  container: {volumeMounts: *at}
+  status: *slow
+  agent: {node: n1, volumes: [{<<: *walked, chowns: []}]}
+  expect: [container-create-failed broken reported]
+
+- name: on a node that has SELinux, and mounts with the label by default
+  stage: sandboxed
+  spec: {volumes: *data}
+  container: {volumeMounts: *at}
+  status: *slow
+  world: {nodes: {n1: {status: {nodeInfo: {osImage: Bottlerocket OS 1.50, kubeletVersion: v1.37.0}}}}}
+  expect: [selinux-relabel waiting possible]
+  says: ["no seLinuxChangePolicy: Recursive"]

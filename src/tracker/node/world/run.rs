@@ -221,6 +221,9 @@ impl Run {
             created: at(0.0),
             request,
             stage: Stage::Pending,
+            ready_since: None,
+            writers: Vec::new(),
+            stated: Vec::new(),
             census: None,
         };
         let storage = Storage {
@@ -237,6 +240,7 @@ impl Run {
         let claim = Some(BoundClaim { name: "data".into(), uid: "claim".into(), disposable: false });
         let bindings = vec![Binding {
             volume: "pv".into(),
+            name: "data".into(),
             claim,
             storage,
             read_only: false,

@@ -1,5 +1,7 @@
 //! Times `why`, `audit` and `top` on a cluster of 200 nodes and 5,000 pods, beside kubectl.
 //!
+//! `OTHER_BIN` names another build, which then runs each command in turn with this one.
+//!
 //! With `--keep` the cluster stays up afterwards, and each line of standard input runs on it as a shell
 //! command, which is the way to profile: filling the cluster takes a minute or two.
 
@@ -44,7 +46,13 @@ fn race(node: &Node, title: &str, commands: &[&str]) -> Result<Results> {
             _ => node.chownwatch(&words[..1]),
         };
         command.args(&words[1..]).current_dir(node.state());
-        race.command(line, command)
+        let race = race.command(line, command);
+        let Some(other) = std::env::var_os("OTHER_BIN").filter(|_| words[0] != "kubectl") else {
+            return race;
+        };
+        let mut command = node.command(other);
+        command.args(&words).current_dir(node.state());
+        race.command(&format!("{line} (OTHER_BIN)"), command)
     };
     let results = commands.iter().fold(Race::new(title).allow_status(1), enter).run()?;
     println!("{results}");

@@ -1,7 +1,8 @@
 //! Compares the agent's figures with the kubelet's own timer, and prints Markdown tables.
 //!
-//! Arguments choose among `durations`, `slow` and `local`; with none, all run.
+//! Arguments choose among `durations`, `slow`, `local` and `containers`; with none, all run.
 
+mod containers;
 mod durations;
 mod forecasts;
 mod start;
@@ -32,6 +33,9 @@ fn main() -> Result<()> {
     }
     if wants("local") {
         forecasts::on_local_disks()?;
+    }
+    if wants("containers") {
+        containers::run()?;
     }
     Ok(())
 }
