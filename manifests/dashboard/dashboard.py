@@ -111,7 +111,7 @@ def by_forecast() -> table.Panel:
         for title, name, unit in metrics
     ]
     note = (
-        "Next start is 0 where the kubelet will skip the chown. A basis of `assumed` is a guess at the rate."
+        "Next start counts the kubelet's chown and containers' own. A basis of `assumed` is a guess at the rate."
     )
     return listing("Volumes by forecast", columns).description(note).height(10)
 

@@ -23,8 +23,8 @@ tests:
             exp_annotations:
               summary: A slow fsGroup chown is keeping a pod from starting.
               description: >-
-                The kubelet has been changing the group of shop/data for 1m 30s, for pod db-0.
-                Deleting the pod does not stop it.
+                The kubelet or a container has been changing every entry of shop/data for 1m 30s, for pod db-0.
+                Deleting the pod does not help.
               runbook_url: docs/runbooks.md#chownblockingpod
       - {alertname: ChownBlockingPod, eval_time: 3m}
 

@@ -20,8 +20,8 @@ groups:
         annotations:
           summary: A slow fsGroup chown is keeping a pod from starting.
           description: >-
-            The kubelet has been changing the group of {{ $labels.namespace }}/{{ or $labels.persistentvolumeclaim $labels.volume }}
-            for {{ $value | humanizeDuration }}, for pod {{ $labels.pod }}. Deleting the pod does not stop it.
+            The kubelet or a container has been changing every entry of {{ $labels.namespace }}/{{ or $labels.persistentvolumeclaim $labels.volume }}
+            for {{ $value | humanizeDuration }}, for pod {{ $labels.pod }}. Deleting the pod does not help.
           runbook_url: docs/runbooks.md#chownblockingpod
 
       - alert: ChownNextRestartSlow

@@ -44,12 +44,16 @@ const WATCH_PATIENCE: f64 = 300.0;
 /// The API rounds a container's times down by less than this, and reports them within `STATUS_DELAY`.
 const ROUNDING: f64 = 1.0;
 const STATUS_DELAY: f64 = 10.0;
+/// The next walk may begin at once, so the floor lies only this many seconds above the last one's end.
+const JUST_AFTER: f64 = 0.0002;
 /// A trail that begins within this many seconds of a container's start does not do so by chance.
 const PROMPT: f64 = 3.0;
 /// A trail that begins later than this into an application's run is not its entrypoint's.
 const ENTRYPOINT: f64 = 60.0;
 /// A pass with this share of its subtree behind it has got to the end.
 const WHOLE: f64 = 0.95;
+/// A walk of fewer entries than this may go unseen, and takes no time to speak of.
+const LARGE_ENOUGH: u64 = 1000;
 /// The walks that are kept of one start, however often its containers are restarted.
 const MOST_WALKS: usize = 16;
 
@@ -152,7 +156,11 @@ impl Startup {
     pub fn is_undecided(&self, setting: &Setting) -> bool {
         let is_unproved =
             self.has_sign && !self.has_last_reading && self.running.is_none() && self.walks.is_empty();
-        self.readings == 0 || self.needs_census(setting) || is_unproved
+        // A walk that changes nothing leaves no stamp on some storage, and one that only reads leaves none on any.
+        let is_large = setting.census.is_some_and(|census| census.entries >= LARGE_ENOUGH);
+        let is_stated = setting.walkers().any(|it| setting.stated_of(&it.name).any(Stated::walks_each_start));
+        let is_unseen = is_large && is_stated && self.running.is_none() && self.walks.is_empty();
+        self.readings == 0 || self.needs_census(setting) || is_unproved || is_unseen
     }
 
     pub fn is_ready(&self) -> bool {
@@ -267,7 +275,7 @@ impl Startup {
                 self.wants_all = true;
                 break;
             }
-            self.floor = pass.last + crate::time::TICK / 100.0;
+            self.floor = pass.last + JUST_AFTER;
         }
         for walked in &ended {
             let is_earlier_run =

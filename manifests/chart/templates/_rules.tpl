@@ -25,8 +25,8 @@ groups:
         annotations:
           summary: A slow fsGroup chown is keeping a pod from starting.
           description: >-
-            The kubelet has been changing the group of {{ $volume }}
-            for {{ $duration }}, for pod {{ `{{ $labels.pod }}` }}. Deleting the pod does not stop it.
+            The kubelet or a container has been changing every entry of {{ $volume }}
+            for {{ $duration }}, for pod {{ `{{ $labels.pod }}` }}. Deleting the pod does not help.
           runbook_url: {{ .runbookUrl }}#chownblockingpod
 
       - alert: ChownNextRestartSlow

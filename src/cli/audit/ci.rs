@@ -25,7 +25,7 @@ fn text(finding: &Finding) -> String {
     let mut lines = vec![format!("{} in {}: {}", finding.workload, finding.namespace, finding.message)];
     for step in &finding.fix {
         lines.push(format!("{}: {}", if step.alternative { "Or" } else { "Fix" }, step.text));
-        lines.extend(step.command.iter().map(|command| format!("  {command}")));
+        lines.extend(step.command.iter().chain(&step.script).map(|command| format!("  {command}")));
     }
     lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
 }

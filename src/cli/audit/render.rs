@@ -114,6 +114,9 @@ fn finding(out: &mut dyn Write, finding: &Finding) -> io::Result<()> {
         if let Some(command) = &step.command {
             writeln!(out, "       {}", style(printable(command)).cyan())?;
         }
+        if let Some(script) = &step.script {
+            writeln!(out, "     The walk then reads:\n       {}", printable(script))?;
+        }
     }
     Ok(())
 }

@@ -221,6 +221,11 @@ fn reason(volume: &VolumeReport) -> &'static str {
         _ if volume.hung => "volume is hung; figures are old",
         Some(start) if has_walker && start.chowns() => "kubelet and container",
         _ if has_walker => "a container walks",
+        Some(start)
+            if start != NextStart::Unknown && !start.chowns() && volume.predicted_seconds.is_none() =>
+        {
+            "a container may walk"
+        }
         Some(start) if start.chowns() && volume.chown_refused => "chown is refused",
         Some(start) if start.chowns() && !volume.confirmed => "chown is not confirmed",
         Some(NextStart::Chown) => "policy is Always",

@@ -180,10 +180,10 @@ fn steps(subject: &Audited, writer: &Writer, all: &[&Walks], exposures: &[Exposu
     };
     let form = stated.iter().map(|it| guarded(it)).collect::<Vec<_>>().join("; ");
     let guard = edit(
-        format!("Have {who} walk only when the top directory is wrong, by running `{form}` instead"),
+        format!("Have {who} walk only when the top directory is wrong"),
         json!({"name": writer.name, "command": ["sh", "-ec", form], "args": null}),
     );
-    let guard = Step { action: Action::GuardWalk, ..guard };
+    let guard = Step { action: Action::GuardWalk, script: Some(form), ..guard };
     let Some(gid) = group.filter(|_| stated.iter().all(|it| only_grants_access(it))) else {
         return vec![guard];
     };

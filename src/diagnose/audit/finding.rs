@@ -136,6 +136,9 @@ pub struct Step {
     pub text: String,
     /// To be pasted into a shell. `audit` never runs one.
     pub command: Option<String>,
+    /// What a container is to run in place of its walk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -159,7 +162,7 @@ pub enum Action {
 
 impl Step {
     pub fn new(action: Action, text: impl Into<String>) -> Self {
-        Self { action, alternative: false, text: text.into(), command: None }
+        Self { action, alternative: false, text: text.into(), command: None, script: None }
     }
 
     pub fn run(self, command: String) -> Self {

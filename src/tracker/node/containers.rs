@@ -6,7 +6,7 @@ use super::{Health, Tracker};
 use crate::kubelet::paths::{PodUid, SetupKey, VolumePath};
 use crate::report::{ChownReport, ContainerWalk, Walker};
 use crate::time::Steady;
-use crate::tracker::startup::{Setting, Startup};
+use crate::tracker::startup::{Setting, Startup, Walked};
 use crate::volume::roll::{Answer, Call};
 use crate::volume::watch::{Touch, WalkId};
 
@@ -166,7 +166,7 @@ impl Tracker {
             return None;
         }
         let running = startup.running.as_ref().map(|running| &running.walked);
-        let is_of_this_run = |it: &&crate::tracker::startup::Walked| {
+        let is_of_this_run = |it: &&Walked| {
             running.is_none_or(|now| now.report.container != it.report.container || now.run == it.run)
         };
         let is_disposable = volume.binding.claim.as_ref().is_some_and(|claim| claim.disposable);

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use lab::{Driver, NODE_NAME, Node, Pod, Run, Volume, chownwatch_bin, tree, wait_for};
+use lab::{BUSYBOX, Driver, NODE_NAME, Node, Pod, Run, SlowFs, Volume, chownwatch_bin, tree, wait_for};
 use serde_json::{Value, json};
 
 /// A node whose agent looks at each volume every few seconds.
@@ -166,6 +166,124 @@ fn the_agents_evidence_tells_a_reset_root_a_refusal_a_clash_and_a_driver_that_do
     assert_eq!(briefs(&report), expected);
     assert!(report["skipped"].to_string().contains("persistentvolumes: no permission"), "{report}");
     Ok(())
+}
+
+/// A claim `data` of `entries` in a new namespace, and its driver.
+fn claim(node: &Node, namespace: &str, entries: u64) -> Result<(SlowFs, Driver)> {
+    node.create_namespace(namespace)?;
+    let storage = node.slow_fs(Duration::from_millis(4))?;
+    tree::branching(storage.backing(), entries, 4, 30)?;
+    let driver = node.driver(Driver::new(&format!("{namespace}.lab")))?;
+    node.apply(&Volume::csi("data", &driver, storage.path()).namespace(namespace).objects())?;
+    Ok((storage, driver))
+}
+
+/// Deploys a workload that runs as user 472 and chowns its volume in an init container, and takes each step that
+/// `audit` prints. Returns the findings that it had.
+fn mend_a_walker(node: &Node, namespace: &str, security: Value) -> Result<Value> {
+    let (storage, _driver) = claim(node, namespace, 600)?;
+    let pod = Pod::new("app").namespace(namespace).claim("data");
+    let mut workload = pod
+        .script("find /data -type f | xargs tee -a < /dev/null && touch /tmp/up; exec sleep 1000")
+        .deployment();
+    let spec = &mut workload["spec"]["template"]["spec"];
+    spec["securityContext"] = security;
+    spec["initContainers"] = json!([{
+        "name": "init-chown-data",
+        "image": BUSYBOX,
+        "command": ["chown", "-R", "472:472", "/data"],
+        "securityContext": {"runAsUser": 0},
+        "volumeMounts": spec["containers"][0]["volumeMounts"],
+    }]);
+    spec["volumes"].as_array_mut().context("volumes")?.push(json!({"name": "tmp", "emptyDir": {}}));
+    let app = &mut spec["containers"][0];
+    app["volumeMounts"].as_array_mut().context("mounts")?.push(json!({"name": "tmp", "mountPath": "/tmp"}));
+    app["readinessProbe"] = json!({"exec": {"command": ["test", "-e", "/tmp/up"]}, "periodSeconds": 1});
+    node.apply(&[workload])?;
+    node.wait_ready_matching(namespace, "app=app")?;
+
+    let is_timed = |it: &Value| it["code"] == "container-chown" && it["certainty"] == "observed";
+    let audit = wait_for("the walk to be timed", || {
+        Ok(Some(query(node, "audit", namespace)?)
+            .filter(|it| it["findings"].as_array().is_some_and(|all| all.iter().any(is_timed))))
+    })?;
+    paste(node, &format!("chownwatch top -n {namespace}"))?;
+    paste(node, &format!("chownwatch audit -n {namespace}"))?;
+    let steps = audit["findings"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .flat_map(|it| it["fix"].as_array().into_iter().flatten());
+    for command in
+        steps.filter(|step| step["alternative"] == false).filter_map(|step| step["command"].as_str())
+    {
+        shell(node, command).text()?;
+    }
+    let settle = format!("kubectl rollout status deployment/app -n {namespace} --timeout 2m");
+    shell(node, &settle).text()?;
+
+    let before = storage.counters()?.of("setattr");
+    shell(node, &format!("kubectl rollout restart deployment/app -n {namespace} && {settle}")).text()?;
+    assert_eq!(
+        storage.counters()?.of("setattr"),
+        before,
+        "the start changed no entry, and the app could write each"
+    );
+    wait_for("a forecast of 0", || {
+        Ok((query(node, "top", namespace)?["volumes"][0]["predicted_seconds"] == 0.0).then_some(()))
+    })?;
+    assert_eq!(briefs(&query(node, "audit", namespace)?), json!([]));
+    Ok(briefs(&audit))
+}
+
+#[test]
+fn a_pod_that_walks_twice_starts_with_no_walk_once_each_step_is_taken() -> Result<()> {
+    let Some(node) = watched_node() else { return Ok(()) };
+    let findings =
+        mend_a_walker(node, "dashboards", json!({"runAsUser": 472, "runAsGroup": 472, "fsGroup": 472}))?;
+    assert_eq!(
+        findings,
+        json!([["app", "chown-every-start", "scan"], ["app", "container-chown", "drop-walk"]])
+    );
+    Ok(())
+}
+
+#[test]
+fn with_no_fs_group_the_walk_is_guarded_instead() -> Result<()> {
+    let Some(node) = watched_node() else { return Ok(()) };
+    let findings = mend_a_walker(node, "guarded", json!({"runAsUser": 472}))?;
+    assert_eq!(findings, json!([["app", "container-chown", "guard-walk"]]));
+    Ok(())
+}
+
+#[test]
+fn a_probe_that_kills_an_entrypoints_walk_is_named_and_its_step_lets_it_end() -> Result<()> {
+    let Some(node) = watched_node() else { return Ok(()) };
+    let _claim = claim(node, "killed", 3500)?;
+    let pod = Pod::new("app").namespace("killed").claim("data");
+    let mut workload = pod.script("chown -R 7 /data && touch /up && exec sleep 1000").deployment();
+    let up = json!({"exec": {"command": ["test", "-e", "/up"]}, "periodSeconds": 2, "failureThreshold": 4});
+    let app = &mut workload["spec"]["template"]["spec"]["containers"][0];
+    (app["readinessProbe"], app["livenessProbe"]) = (up.clone(), up.clone());
+    node.apply(std::slice::from_ref(&workload))?;
+
+    let step = wait_for("the cause", || {
+        let cause = node.chownwatch(&["why", "deploy/app", "-n", "killed", "-o", "json"]).json()?.1["causes"]
+            [0]
+        .clone();
+        Ok((cause["code"] == "container-chown" && cause["state"] == "broken")
+            .then(|| cause["next"]["text"].to_string()))
+    })?;
+    paste(node, "chownwatch why deploy/app -n killed")?;
+    let setting =
+        |name: &str| -> Option<u32> { step.split_once(name)?.1.split([' ', ',']).nth(1)?.parse().ok() };
+    workload["spec"]["template"]["spec"]["containers"][0]["startupProbe"] = json!({
+        "exec": up["exec"],
+        "periodSeconds": setting("periodSeconds:").context("no period")?,
+        "failureThreshold": setting("failureThreshold:").context("no threshold")?,
+    });
+    node.apply(&[workload])?;
+    shell(node, "kubectl rollout status deployment/app -n killed --timeout 3m").text().map(drop)
 }
 
 /// Each finding's workload, code and first step, sorted.

@@ -43,8 +43,7 @@ fn the_form_that_is_advised_is_no_finding() {
     for script in
         ["chown -R 1:2 /data", "chgrp -R staff /data/a", "chmod -R 0700 /data", "chmod -R g+rwX /data"]
     {
-        let text = of_script(json!({}), script).findings.remove(0).fix.remove(0).text;
-        let form = text.split('`').nth(1).unwrap();
+        let form = &of_script(json!({}), script).findings.remove(0).fix.remove(0).script.unwrap();
         assert_eq!(lines(&of_script(json!({}), form)), [""; 0], "{form}");
     }
 }

@@ -3,6 +3,7 @@
 
 mod advice;
 mod ahead;
+mod containers;
 mod endings;
 mod exclusions;
 mod harm;

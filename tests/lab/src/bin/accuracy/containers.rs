@@ -79,13 +79,13 @@ fn row(
         })?;
         (slow.backing(), slow.path())
     };
-    match (storage, is_lookalike) {
-        (Storage::FlatDisk, _) => tree::flat(backing, 200_000)?,
-        (Storage::Disk, false) => tree::balanced(backing, 200_000)?,
-        (Storage::Disk, true) => tree::branching(backing, 20_000, 3, 30)?,
-        (_, true) => tree::branching(backing, 800, 3, 30)?,
-        (_, false) => tree::branching(backing, 4000, 3, 30)?,
-    };
+    node.enter(|| match (storage, is_lookalike) {
+        (Storage::FlatDisk, _) => tree::flat(backing, 200_000),
+        (Storage::Disk, false) => tree::balanced(backing, 200_000),
+        (Storage::Disk, true) => tree::branching(backing, 20_000, 3, 30),
+        (_, true) => tree::branching(backing, 800, 3, 30),
+        (_, false) => tree::branching(backing, 4000, 3, 30),
+    })?;
     let backup = is_lookalike.then(|| node.dir(&format!("backup-{n}"))).transpose()?;
     if let Some(backup) = &backup {
         node.command("cp").arg("-a").arg(backing.join(".")).arg(backup).text()?;
@@ -142,19 +142,26 @@ fn joined(parts: impl Iterator<Item = String>) -> String {
 struct Start {
     own: Vec<(f64, f64)>,
     walks: Vec<f64>,
-    /// The times since boot at which the agent gave each ratio.
-    progress: Vec<(f64, f64)>,
+    progress: Vec<Shown>,
     /// The kubelet's chown, as the agent timed it. The other tables hold that to the kubelet's own timer.
     kubelet: f64,
     forecast: f64,
 }
 
+/// What the agent said of a running walk, at a time since boot.
+struct Shown {
+ at: f64,
+ elapsed: f64,
+ ratio: f64,
+}
+
 impl Start {
-    /// Against the share of its time that the walk had had.
+    /// Against the share of its time that the walk had had. Of several, it is the one that began when the agent says.
     fn worst_points(&self) -> Option<f64> {
-        let error = |&(at, ratio): &(f64, f64)| {
-            let (began, ended) = self.own.iter().find(|(began, ended)| (*began..*ended).contains(&at))?;
-            Some(100.0 * (ratio - (at - began) / (ended - began)).abs())
+        let error = |shown: &Shown| {
+            let distance = |walk: &&(f64, f64)| (walk.0 - (shown.at - shown.elapsed)).abs();
+            let (began, ended) = self.own.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+            Some(100.0 * (shown.ratio - ((shown.at - began) / (ended - began)).min(1.0)).abs())
         };
         self.progress.iter().filter_map(error).reduce(f64::max)
     }
@@ -177,9 +184,9 @@ fn follow(node: &Node, agent: &Agent, namespace: &str, pod: &str) -> Result<Star
         let chown = report(agent, namespace)?["chowns"][0].clone();
         let uptime = std::fs::read_to_string("/proc/uptime")?;
         let now: f64 = uptime.split(' ').next().context("no uptime")?.parse()?;
-        progress.extend(
-            chown["progress_ratio"].as_f64().filter(|_| chown["container"] == "walker").map(|it| (now, it)),
-        );
+        let shown = chown["progress_ratio"].as_f64().zip(chown["elapsed_seconds"].as_f64());
+        let shown = shown.filter(|_| chown["container"] == "walker");
+        progress.extend(shown.map(|(ratio, elapsed)| Shown { at: now, elapsed, ratio }));
         std::thread::sleep(Duration::from_millis(200));
         Ok((node.api(&path)?["status"]["containerStatuses"][0]["ready"] == true).then_some(()))
     })
