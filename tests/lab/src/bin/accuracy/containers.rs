@@ -150,9 +150,9 @@ struct Start {
 
 /// What the agent said of a running walk, at a time since boot.
 struct Shown {
- at: f64,
- elapsed: f64,
- ratio: f64,
+    at: f64,
+    elapsed: f64,
+    ratio: f64,
 }
 
 impl Start {

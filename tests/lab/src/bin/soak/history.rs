@@ -51,6 +51,8 @@ pub struct Start {
     /// The storage's count of chowns and chmods at each end of `span`.
     pub changes: [u64; 2],
     pub forecast: Option<Forecast>,
+    /// How long its init container's command took, by its own clock.
+    pub init_seconds: Option<f64>,
 }
 
 /// What the agent said of the volume while the previous pod ran.

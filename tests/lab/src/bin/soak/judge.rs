@@ -1,5 +1,6 @@
 //! Compares what the agent said with the kubelet's walks. Everything here is pure.
 
+mod containers;
 mod durations;
 mod forecasts;
 mod pairing;
@@ -9,6 +10,7 @@ mod progress;
 mod tests;
 mod watching;
 
+pub use self::containers::LAST_READING;
 use crate::history::{History, Outcome};
 use crate::truth::Walk;
 
@@ -33,10 +35,13 @@ pub enum Kind {
     WrongProgress,
     UnconfirmedWarning,
     WideForecast,
+    ContainerPhantom,
+    ContainerAllClear,
     /// This and those below fail only if they are too common.
     NotExact,
     NoProgress,
     OutsideForecast,
+    ContainerUntimed,
 }
 
 #[derive(Debug, Clone)]
@@ -88,6 +93,7 @@ pub fn judge(history: &History, walks: &[Walk]) -> Verdict {
     phantoms::judge(history, walks, &pairs, &mut verdict);
     durations::judge(history, walks, &pairs, &mut verdict);
     progress::judge(history, walks, &mut verdict);
+    containers::judge(history, &mut verdict);
     verdict
 }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use lab::slowfs::Stamps;
 use lab::{Driver, NODE_NAME, Node, Pod, Volume, wait_for};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::application::Application;
 use crate::clock::{self, Span};
 use crate::history::{Forecast, Outcome, Reading, Setup, Start};
+use crate::judge::LAST_READING;
 use crate::plan::{Medium, Plugin, RootUse, Scenario, Turn, Update};
 use crate::recorder::Recorder;
 use crate::storage::{FS_GROUP, Storage};
@@ -100,8 +101,12 @@ impl<'a> Lane<'a> {
             root,
             changes: [changes_before, storage.changes()?],
             forecast: self.forecast.take(),
+            init_seconds: scenario.init.map(|_| self.init_seconds(&name)).transpose()?,
         };
         self.recorder.history().starts.push(start);
+        if scenario.init.is_some() {
+            std::thread::sleep(Duration::from_secs_f64(LAST_READING));
+        }
         self.delete_pod()?;
         self.pod = Some(RunningPod { name, uid: pod_uid });
         if turn.root_use == RootUse::Reset {
@@ -109,6 +114,14 @@ impl<'a> Lane<'a> {
         }
         self.application = Application::start(scenario, &storage, round);
         Ok(())
+    }
+
+    fn init_seconds(&self, name: &str) -> Result<f64> {
+        let pod = self.node.pod("default", name)?;
+        let said = pod["status"]["initContainerStatuses"][0]["state"]["terminated"]["message"].as_str();
+        let (began, ended) =
+            said.and_then(|it| it.trim().split_once(' ')).context("the init container left no times")?;
+        Ok(ended.parse::<f64>()? - began.parse::<f64>()?)
     }
 
     /// The application stops at the first walk that it aborts, or the kubelet's retries could last minutes.
@@ -223,5 +236,16 @@ fn pod_object(name: &str, scenario: &Scenario) -> Value {
     // The scheduler and a pod network would only add time.
     pod["spec"]["nodeName"] = NODE_NAME.into();
     pod["spec"]["hostNetwork"] = true.into();
+    if let Some(init) = scenario.init {
+        let mut container = pod["spec"]["containers"][0].clone();
+        // A file that the old pod's application deletes fails the command, and is no reason to run it again.
+        let script = format!(
+            "B=/bin/; cd /{}; read a idle < /proc/uptime; {}; read b idle < /proc/uptime; echo $a $b > /dev/termination-log",
+            scenario.claim,
+            init.script()
+        );
+        (container["name"], container["command"]) = ("init".into(), json!(["sh", "-c", script]));
+        pod["spec"]["initContainers"] = json!([container]);
+    }
     pod
 }

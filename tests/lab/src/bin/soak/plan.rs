@@ -28,8 +28,10 @@ const LOCAL_LANE: usize = 0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mix {
-    /// Everything
+    /// Everything that the kubelet meets
     Full,
+    /// The same, and each pod has an init container that walks, or does something like it
+    Containers,
     /// Idle slow volumes that keep stamps, with true clocks and no disturbances: a check of the judge itself
     Quiet,
 }
@@ -66,6 +68,37 @@ pub enum Habit {
     Delete,
 }
 
+/// What an init container does to the volume. None changes a group, or takes a mode bit away.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Init {
+    Chown,
+    Chmod,
+    Xargs,
+    Unpack,
+    Touch,
+    Wait,
+}
+
+impl Init {
+    const ALL: [Self; 6] = [Self::Chown, Self::Chmod, Self::Xargs, Self::Unpack, Self::Touch, Self::Wait];
+
+    pub fn walks(self) -> bool {
+        matches!(self, Self::Chown | Self::Chmod | Self::Xargs)
+    }
+
+    /// It runs in the volume's root. `$B` keeps the agent from reading it off the spec.
+    pub fn script(self) -> &'static str {
+        match self {
+            Self::Chown => "${B}chown -R 7 .",
+            Self::Chmod => "${B}chmod -R u+r .",
+            Self::Xargs => "${B}find . | ${B}xargs ${B}chown 7",
+            Self::Unpack => "tar -cf /dev/shm/all.tar * && tar -xf /dev/shm/all.tar",
+            Self::Touch => "find . -type f | xargs touch -c",
+            Self::Wait => "sleep 1.5",
+        }
+    }
+}
+
 /// One volume and its workload.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Scenario {
@@ -78,6 +111,7 @@ pub struct Scenario {
     /// Empty for an idle application.
     pub habits: Vec<Habit>,
     pub rest: Duration,
+    pub init: Option<Init>,
     /// For the shape of the tree and the application's choices.
     pub seed: u64,
 }
@@ -153,7 +187,7 @@ impl Plan {
                 }
                 turns.push(upcoming.remove(0));
             }
-            if mix == Mix::Full && disturbances.is_empty() {
+            if mix != Mix::Quiet && disturbances.is_empty() {
                 disturbances = deck(random);
             }
             rounds.push(Round { turns, disturbance: disturbances.pop().flatten() });
@@ -176,11 +210,15 @@ impl Scenario {
             publish_delay: Duration::ZERO,
             habits: Vec::new(),
             rest: Duration::from_millis(pick(random, &REST_MILLIS)),
+            init: None,
             seed: random.u64(..),
         };
         match mix {
             Mix::Quiet => quiet,
             Mix::Full => quiet.roughen(random, latency),
+            Mix::Containers => {
+                Self { init: Some(pick(random, &Init::ALL)), ..quiet.roughen(random, latency) }
+            }
         }
     }
 
@@ -203,7 +241,7 @@ impl Scenario {
     }
 
     fn turns(&self, random: &mut Rng, mix: Mix) -> Vec<Turn> {
-        let may_reset = mix == Mix::Full && self.policy == Policy::OnRootMismatch;
+        let may_reset = mix != Mix::Quiet && self.policy == Policy::OnRootMismatch;
         let count = random.usize(STARTS_PER_SCENARIO);
         let turn = |index| Turn {
             scenario: self.clone(),

@@ -117,8 +117,11 @@ impl<'a> Recorder<'a> {
         let volumes =
             report["volumes"].as_array().context("the report has no volumes")?.iter().map(|volume| {
                 let text = volume.to_string();
-                let fields = serde_json::from_str(&text).with_context(|| format!("reading {text}"))?;
-                Ok(said::Volume { text, ..fields })
+                let mut fields: said::Volume =
+                    serde_json::from_str(&text).with_context(|| format!("reading {text}"))?;
+                let container_chowns =
+                    fields.chowns.extract_if(.., |chown| chown.container.is_some()).collect();
+                Ok(said::Volume { text, container_chowns, ..fields })
             });
         let bracket = |(claim, before)| after.get(&claim).map(|&after| (claim, [before, after]));
         let changes = before.into_iter().filter_map(bracket).collect();

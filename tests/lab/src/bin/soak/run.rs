@@ -45,7 +45,8 @@ pub fn run(plan: &Plan, agent_flags: &[String]) -> Result<History> {
     let mut history = std::mem::take(&mut *recorder.history());
     let events = node.api("/apis/events.k8s.io/v1/namespaces/default/events")?;
     for event in events["items"].as_array().context("no events")? {
-        if event["reason"].as_str().is_some_and(|reason| reason.starts_with("Chown")) {
+        let is_a_containers = event["note"].as_str().is_some_and(|note| note.contains("init container"));
+        if event["reason"].as_str().is_some_and(|reason| reason.starts_with("Chown")) && !is_a_containers {
             history
                 .events
                 .push(serde_json::from_value(event.clone()).with_context(|| format!("reading {event}"))?);

@@ -16,7 +16,10 @@ pub struct Volume {
     pub confirmed: Option<bool>,
     pub root: Option<Ownership>,
     pub pods: Vec<Pod>,
+    /// The kubelet's, once the recorder has set the containers' apart.
     pub chowns: Vec<Chown>,
+    #[serde(skip)]
+    pub container_chowns: Vec<Chown>,
     /// The whole of it, as JSON.
     #[serde(skip)]
     pub text: String,
@@ -33,6 +36,13 @@ pub struct Pod {
     pub predicted_seconds: Option<f64>,
     /// Absent means true.
     pub confirmed: Option<bool>,
+    #[serde(default)]
+    pub container_walks: Vec<ContainerWalk>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct ContainerWalk {
+    pub seconds: f64,
 }
 
 /// A chown that is running.
@@ -40,6 +50,7 @@ pub struct Pod {
 pub struct Chown {
     pub pod_uid: Option<String>,
     pub progress_ratio: Option<f64>,
+    pub container: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

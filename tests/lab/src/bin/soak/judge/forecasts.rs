@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Kind, Verdict};
 use crate::clock::Span;
 use crate::history::{Forecast, History, Outcome, Root, Start};
-use crate::plan::{Plugin, Update, Upset};
+use crate::plan::{Init, Plugin, Update, Upset};
 use crate::said::{self, Event};
 use crate::storage::RESET_MODE;
 use crate::truth::Walk;
@@ -99,7 +99,8 @@ fn try_forecast(history: &History, walks: &[Walk], start: &Start) -> Result<Tria
         None if is_confirmed => 0.0,
         None => return Err(LeftOut::UnconfirmedAndSkipped),
     };
-    Ok(Trial::Chown { low, high, truth })
+    let of_init = start.init_seconds.filter(|_| start.turn.scenario.init.is_some_and(Init::walks));
+    Ok(Trial::Chown { low, high, truth: truth + of_init.unwrap_or_default() })
 }
 
 fn was_paused(history: &History, walk: &Walk) -> bool {

@@ -42,11 +42,12 @@ pub fn judge(history: &History, walks: &[Walk], verdict: &mut Verdict) {
     verdict.require_share(Kind::NoProgress, "Walks with no stamps that show progress", due, PRESENT_PERCENT);
 }
 
-/// The count stands for one walk only if no other ran during the start.
+/// The count stands for one walk only if no other ran during the start, and no init container.
 fn is_measurable(walk: &Walk, walks: &[Walk]) -> bool {
     let start = walk.start;
     let is_during = |other: &Walk| other.start.timer == start.timer && other.span.overlaps(start.span);
     start.turn.scenario.stamps() == Stamps::OnChange
+        && start.turn.scenario.init.is_none()
         && walk.outcome == Outcome::Completed
         && is_during(walk)
         && walks.iter().filter(|other| is_during(other)).count() == 1

@@ -37,6 +37,7 @@ fn faultless(stamps: Stamps) -> History {
         span: Span { from: 100.0, to: 104.0 },
         root: Root::Matches,
         changes: [1000, 1200],
+        init_seconds: None,
         forecast: Some(Forecast { volume, previous_pod_uid: "old".into(), root: Root::Matches }),
     };
     let (evidence, ending) = (Evidence::Ctime, Ending::Completed);
@@ -63,8 +64,13 @@ fn step(outcome: Outcome, seconds: f64, end: f64) -> Step {
 fn running(at: f64, progress_ratio: Option<f64>) -> Reading {
     let volume = Volume {
         claim: Some(CLAIM.into()),
-        pods: vec![Pod { uid: POD.into(), predicted_seconds: Some(2.0), confirmed: None }],
-        chowns: vec![Chown { pod_uid: Some(POD.into()), progress_ratio }],
+        pods: vec![Pod {
+            uid: POD.into(),
+            predicted_seconds: Some(2.0),
+            confirmed: None,
+            container_walks: Vec::new(),
+        }],
+        chowns: vec![Chown { pod_uid: Some(POD.into()), progress_ratio, container: None }],
         ..Volume::default()
     };
     Reading {
@@ -221,4 +227,18 @@ fn progress_with_no_stamps_must_be_shown_and_near_the_count() {
 #[test]
 fn a_timed_walk_is_never_dropped_in_silence() {
     assert_eq!(failures(|it| it.steps.push(step(Outcome::Completed, 2.0, 110.0))), [Kind::Unplaced]);
+}
+
+#[test]
+fn an_init_container_is_held_to_its_own_clock() {
+    let said = |init, seconds: &[f64]| {
+        failures(|history| {
+            (history.starts[0].turn.scenario.init, history.starts[0].init_seconds) = (Some(init), Some(1.0));
+            let walks = seconds.iter().map(|&seconds| crate::said::ContainerWalk { seconds });
+            history.readings[0].volumes[0].pods[0].container_walks = walks.collect();
+        })
+    };
+    assert_eq!(said(crate::plan::Init::Chown, &[1.1]), []);
+    assert_eq!(said(crate::plan::Init::Chown, &[]), [Kind::ContainerUntimed]);
+    assert_eq!(said(crate::plan::Init::Unpack, &[1.0]), [Kind::ContainerPhantom]);
 }
