@@ -2,13 +2,14 @@
 //!
 //! Such a walk may keep any order, cover any subtree and leave any owner or mode, so it cannot be sought as the
 //! kubelet's is. The landmarks serve as a [`sample`] of the volume instead. Changes to their attributes alone that
-//! come close together make a [`pass`], and here a pass becomes a container's walk, or is set aside.
+//! come close together make a [`pass`], and [`attribution`] makes it a container's walk, or sets it aside.
 //!
 //! ```text
 //!  set-up over ─► scouts or landmarks read, and watched ─► a few read now and then ─► all, while they change
 //!                                                            └──── Ready ─► one last reading ─► over
 //! ```
 
+mod attribution;
 mod pass;
 mod sample;
 #[cfg(test)]
@@ -16,15 +17,16 @@ mod tests;
 
 use std::path::Path;
 
-use self::pass::{Pass, Proof};
+use self::attribution::{ROUNDING, Timeline, limit, walked};
+pub use self::attribution::{Setting, Walked};
+use self::pass::{Pass, WHOLE};
 use self::sample::Sample;
 use super::walk::Progress;
 use crate::cluster::requests::Role;
-use crate::cluster::stated::{Reach, Stated};
+use crate::cluster::stated::Stated;
 use crate::cluster::writer::{Run, Writer};
-use crate::report::{ContainerWalk, Evidence};
+use crate::report::Evidence;
 use crate::time::{Offset, Steady, Time};
-use crate::volume::Census;
 use crate::volume::roll::{Answer, Call};
 use crate::volume::watch::Touch;
 
@@ -41,67 +43,14 @@ const PAUSE_A_READING: f64 = 3.0;
 /// Watches keep a thread awake, so they are given up after this many seconds in which no container began or walked.
 const WATCH_PATIENCE: f64 = 300.0;
 
-/// The API rounds a container's times down by less than this, and reports them within `STATUS_DELAY`.
-const ROUNDING: f64 = 1.0;
+/// The API has told of a container's start within this many seconds.
 const STATUS_DELAY: f64 = 10.0;
 /// The next walk may begin at once, so the floor lies only this many seconds above the last one's end.
 const JUST_AFTER: f64 = 0.0002;
-/// A trail that begins within this many seconds of a container's start does not do so by chance.
-const PROMPT: f64 = 3.0;
-/// A trail that begins later than this into an application's run is not its entrypoint's.
-const ENTRYPOINT: f64 = 60.0;
-/// A pass with this share of its subtree behind it has got to the end.
-const WHOLE: f64 = 0.95;
 /// A walk of fewer entries than this may go unseen, and takes no time to speak of.
 const LARGE_ENOUGH: u64 = 1000;
 /// The walks that are kept of one start, however often its containers are restarted.
 const MOST_WALKS: usize = 16;
-
-/// What is known of the pod and the volume.
-#[derive(Clone, Debug, Default)]
-pub struct Setting<'a> {
-    /// The volume's name in the pod.
-    pub volume: &'a str,
-    pub writers: &'a [Writer],
-    pub stated: &'a [Stated],
-    pub ready_since: Option<Time>,
-    pub census: Option<&'a Census>,
-    /// The node's own clock sets its stamps.
-    pub is_local: bool,
-    pub is_shared: bool,
-    /// The runtime relabels it for SELinux, which moves stamps too.
-    pub is_labelled: bool,
-    pub kubelet_may_walk: bool,
-}
-
-impl Setting<'_> {
-    /// The containers whose walk of the volume would hold up the start.
-    pub fn walkers(&self) -> impl Iterator<Item = &Writer> {
-        self.writers.iter().filter(|it| it.holds_up_start && it.mounts_of(self.volume).next().is_some())
-    }
-
-    fn stated_of<'a>(&'a self, container: &'a str) -> impl Iterator<Item = &'a Stated> {
-        let walks = self.stated.iter().filter(|it| it.volume == self.volume && it.reach != Reach::Top);
-        walks.filter(move |it| it.container == container)
-    }
-
-    fn states_a_walk(&self) -> bool {
-        let is_plain = |it: &Stated| it.reach == Reach::All && !it.is_guarded;
-        self.walkers().any(|writer| self.stated_of(&writer.name).any(is_plain))
-    }
-}
-
-/// A container's walk, running or over.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Walked {
-    /// With no forecast yet.
-    pub report: ContainerWalk,
-    pub began: Steady,
-    /// When its container's run began.
-    pub run: Time,
-    /// What it takes, to its end, for each entry of the whole volume. `None` if the next start will do without it.
-    pub seconds_an_entry: Option<f64>,
-}
 
 #[derive(Clone, Debug)]
 pub struct Running {
@@ -244,24 +193,25 @@ impl Startup {
 
     /// Settles each pass that is over, and follows the one that is not.
     fn judge(&mut self, setting: &Setting, now: Steady) -> Vec<Walked> {
-        let (Some(sample), Some((opened, _))) = (&self.sample, self.opened) else { return Vec::new() };
+        let (Some(sample), Some((opened, set_up))) = (&self.sample, self.opened) else { return Vec::new() };
         let closed = self.ready.map_or(Steady::MAX, |ready| self.offset.steady(ready) + ROUNDING);
         let changes = sample.changes(opened, opened.max(self.floor)..closed);
         if !sample.is_of_landmarks() {
             self.has_sign |= changes.are_a_sign();
             return Vec::new();
         }
+        let timeline = Timeline { offset: self.offset, set_up };
         let (passes, mut ended) = (pass::find(sample, &changes), Vec::new());
         (self.has_sign, self.running) = (!passes.is_empty(), None);
         for (index, pass) in passes.iter().enumerate() {
-            let walker = self.walker(pass, setting);
+            let walker = timeline.walker(pass, setting);
             let has_ended = self.has_last_reading || walker.is_some_and(|(_, run)| run.finished.is_some());
             let scope = pass.scope(sample, walker.map_or(Path::new(""), |(it, _)| limit(it, pass, setting)));
             let is_through = pass.entries >= WHOLE * scope;
             let is_quiet = pass.is_quiet(now);
             let is_over =
                 has_ended || (walker.is_some() && (index + 1 < passes.len() || (is_quiet && is_through)));
-            let believed = walker.filter(|&(writer, run)| self.is_believed(pass, writer, run, setting));
+            let believed = walker.filter(|&(writer, run)| timeline.is_believed(pass, writer, run, setting));
             let walked = |(writer, run)| walked(pass, scope, sample.entries(), writer, run, setting);
             if is_over {
                 // What goes on past Ready holds nothing up.
@@ -286,78 +236,9 @@ impl Startup {
         ended.retain(|walked| walked.report.evidence != Evidence::Trail);
         ended
     }
-
-    /// The container that was running through a pass. Of several it is the one whose spec says so, or the last to begin.
-    fn walker<'a>(&self, pass: &Pass, setting: &'a Setting) -> Option<(&'a Writer, Run)> {
-        let (first, last) = (self.offset.wall(pass.first), self.offset.wall(pass.last));
-        let runs = setting.walkers().flat_map(|writer| writer.runs.iter().map(move |run| (writer, *run)));
-        let covering = runs.filter(|(writer, run)| {
-            run.started <= first + pass.doubt
-                && run.finished.is_none_or(|finished| last <= finished + ROUNDING + pass.doubt)
-                && writer.mounts_of(setting.volume).any(|mount| pass.top.starts_with(&mount.sub_path))
-        });
-        covering.max_by_key(|(it, run)| (setting.stated_of(&it.name).next().is_some(), run.started))
-    }
-
-    fn is_believed(&self, pass: &Pass, writer: &Writer, run: Run, setting: &Setting) -> bool {
-        let is_stated = setting.stated_of(&writer.name).next().is_some();
-        let into_run = self.offset.wall(pass.first) - run.started;
-        // A storage clock that is ahead puts the kubelet's own trail among the containers' runs.
-        let may_be_the_kubelets = setting.kubelet_may_walk
-            && !setting.is_local
-            && into_run > PROMPT
-            && self.opened.is_some_and(|(_, set_up)| set_up >= pass.seconds * WHOLE);
-        let is_placed = !may_be_the_kubelets && (writer.role == Role::Init || into_run < ENTRYPOINT);
-        let is_proved = match pass.proof {
-            Proof::Refuted => false,
-            Proof::Watched => true,
-            Proof::Seen => is_stated || !setting.is_shared,
-            Proof::Dated => is_placed && (is_stated || !setting.is_shared),
-            Proof::Shaped => is_placed && is_stated,
-        };
-        is_proved && !(setting.is_labelled && self.may_be_a_relabel(pass, writer, run, setting))
-    }
-
-    /// The runtime relabels a volume just before it starts each container that mounts it.
-    fn may_be_a_relabel(&self, pass: &Pass, writer: &Writer, run: Run, setting: &Setting) -> bool {
-        let (first, last) = (self.offset.wall(pass.first), self.offset.wall(pass.last));
-        let mut others = setting.writers.iter().filter(|it| it.mounts_of(setting.volume).next().is_some());
-        let is_yet_to_start = |it: &Writer| it.runs.last().is_none_or(|run| run.started > first);
-        last < run.started + ROUNDING || (writer.role != Role::Init && others.any(is_yet_to_start))
-    }
 }
 
 /// A walk of a subdirectory that was taken for one of more shows itself by stopping there.
 fn is_through_and_still(pass: &Pass, sample: &Sample, now: Steady) -> bool {
     pass.is_quiet(now) && pass.entries >= WHOLE * pass.scope(sample, &pass.top)
-}
-
-/// The directory above which a container's walk is known not to go.
-fn limit<'a>(writer: &'a Writer, pass: &Pass, setting: &'a Setting) -> &'a Path {
-    let stated = setting.stated_of(&writer.name).map(|it| &*it.path);
-    let mounted = writer.mounts_of(setting.volume).map(|it| &*it.sub_path);
-    let holding = stated.chain(mounted).filter(|path| pass.top.starts_with(path));
-    holding.max_by_key(|path| path.as_os_str().len()).unwrap_or(Path::new(""))
-}
-
-fn walked(pass: &Pass, scope: f64, total: f64, writer: &Writer, run: Run, setting: &Setting) -> Walked {
-    let is_cut_short = pass.entries < WHOLE * scope
-        && (run.has_failed || run.finished.is_none() && setting.ready_since.is_none());
-    let whole = if is_cut_short { scope } else { pass.entries };
-    let mut stated = setting.stated_of(&writer.name).peekable();
-    let repeats = stated.peek().is_none() || stated.any(|it| it.reach == Reach::All && !it.is_guarded);
-    Walked {
-        report: ContainerWalk {
-            container: writer.name.clone(),
-            init: writer.role != Role::App,
-            seconds: pass.seconds,
-            evidence: pass.evidence,
-            entries: whole.round() as u64,
-            completed: !(is_cut_short && run.has_failed),
-            predicted_seconds: None,
-        },
-        began: pass.began,
-        run: run.started,
-        seconds_an_entry: repeats.then_some(pass.seconds * whole / pass.entries / total),
-    }
 }

@@ -15,6 +15,7 @@ fn busy_cluster() -> Server {
     });
     let fixed = changed(volume("archive", 4000.0), |volume| {
         (volume["predicted_seconds"], volume["pods"][0]["next_start"]) = (0.into(), "root-matches".into());
+        volume["pods"][0]["predicted_seconds"] = 0.into();
     });
     let daemon =
         changed(volume("spool", 600.0), |volume| volume["pods"][0]["workload"]["kind"] = "DaemonSet".into());
@@ -42,6 +43,21 @@ fn a_drain_covers_every_namespace_and_leaves_out_daemon_sets_and_skipped_chowns(
     let drain = &run(&server, "top --node n1 -o json").json()["drain"];
     assert_eq!((&drain["longest_seconds"], &drain["total_seconds"]), (&json!(290.0), &json!(332.0)));
     assert!(!server.requests().iter().any(|request| request.contains("agent-n2")));
+}
+
+#[test]
+fn a_drain_adds_a_pods_containers_walks_to_the_slowest_of_its_chowns() {
+    let walked = |claim, kubelet: f64, container: f64| {
+        changed(volume(claim, kubelet + container), |volume| {
+            volume["pods"][0]["name"] = "db-0".into();
+            volume["pods"][0]["container_walks"] = json!([{
+                "container": "fix", "init": true, "seconds": container, "evidence": "ctime", "entries": 9,
+                "completed": true, "predicted_seconds": container,
+            }]);
+        })
+    };
+    let server = fleet([("n1", report(&[walked("data", 30.0, 4.0), walked("wal", 20.0, 2.0)]))]);
+    assert_eq!(run(&server, "top --node n1 -o json").json()["drain"]["longest_seconds"], 36.0);
 }
 
 #[test]

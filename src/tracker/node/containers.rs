@@ -1,6 +1,6 @@
 //! Following each pod's start beyond the set-up, for the walks that its containers make.
 
-use super::mount::{Mount, Turn};
+use super::mount::{Followed, Mount, Turn};
 use super::volume::Volume;
 use super::{Health, Tracker};
 use crate::kubelet::paths::{PodUid, SetupKey, VolumePath};
@@ -21,14 +21,6 @@ pub struct RollCall {
     pub path: VolumePath,
     pub walk: WalkId,
     pub call: Call,
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Followed {
-    pub startup: Startup,
-    /// Names the watches of its present sample.
-    pub walk: WalkId,
-    pub turn: Turn,
 }
 
 impl Tracker {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::attempt::{Attempt, Duty, Occasion};
-use super::containers::Followed;
 use super::{Health, LINGER, Tracker, VolumeId};
 use crate::cluster::node::Stage;
 use crate::kubelet::ownership::{ChangePolicy, Plugin};
 use crate::kubelet::paths::{SetupKey, VolumePath};
 use crate::time::{Steady, Window};
+use crate::tracker::startup::Startup;
 use crate::tracker::walk::{Opening, Outcome, Timekeeper};
 use crate::volume::trail::{Look, Read};
 use crate::volume::watch::WalkId;
@@ -65,6 +65,15 @@ impl Turn {
         let (Self::Due(due) | Self::Looking(due)) = self;
         *due = time.min(*due);
     }
+}
+
+/// A pod's start beyond the set-up, and when to read the volume for it.
+#[derive(Clone, Debug)]
+pub(super) struct Followed {
+    pub startup: Startup,
+    /// Names the watches of its present sample.
+    pub walk: WalkId,
+    pub turn: Turn,
 }
 
 #[derive(Clone, Debug)]

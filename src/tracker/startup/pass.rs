@@ -8,6 +8,8 @@ use crate::report::Evidence;
 use crate::time::{Steady, TICK};
 use crate::tracker::walk::Progress;
 
+/// A pass with this share of its subtree behind it has got to the end.
+pub const WHOLE: f64 = 0.95;
 /// The fewest files in a pass.
 const LEAST: usize = 6;
 /// A pause parts two passes if it is this many times the usual step, and lasts this many seconds.

@@ -10,7 +10,7 @@ use crate::time::Window;
 use crate::volume::trail::PodTimes;
 use crate::volume::trail::fake::{at, written};
 use crate::volume::watch::Touched;
-use crate::volume::{Landmark, Stamp};
+use crate::volume::{Census, Landmark, Stamp};
 
 const FILES: usize = 4800;
 const EACH: usize = 400;
