@@ -110,9 +110,7 @@ def by_forecast() -> table.Panel:
         Column(title, f"{worst(f'chownwatch_volume_{name}')} {described}", unit)
         for title, name, unit in metrics
     ]
-    note = (
-        "Next start counts the kubelet's chown and containers' own. A basis of `assumed` is a guess at the rate."
-    )
+    note = "Next start counts containers' walks too. A basis of `assumed` is a guess at the rate."
     return listing("Volumes by forecast", columns).description(note).height(10)
 
 

@@ -180,7 +180,7 @@ fn steps(subject: &Audited, writer: &Writer, all: &[&Walks], exposures: &[Exposu
     };
     let form = stated.iter().map(|it| guarded(it)).collect::<Vec<_>>().join("; ");
     let guard = edit(
-        format!("Have {who} walk only when the top directory is wrong"),
+        format!("The walk need run only when its top directory is wrong. Change the command of {who}"),
         json!({"name": writer.name, "command": ["sh", "-ec", form], "args": null}),
     );
     let guard = Step { action: Action::GuardWalk, script: Some(form), ..guard };

@@ -35,7 +35,7 @@ fn a_long_chown_is_followed_timed_and_forecast_with_or_without_the_log() -> Resu
     assert!(scene.notes(name, "ChownInProgress")?.len() >= 2, "the event is refreshed");
     scene.note(name, "ChownCompleted", "fsGroupChangePolicy: OnRootMismatch")?;
     scene.note(name, "ChownPredictedSlow", "at the rate of the last chown")?;
-    scene.note("data", "ChownPredictedSlow", name)?;
+    scene.note("data", "ChownPredictedSlow", "The next start of Deployment/web")?;
     let described = node.kubectl(&["describe", "pod", "-n", "long", name])?;
     assert!(
         ["ChownInProgress", "ChownCompleted", "ChownPredictedSlow"].iter().all(|it| described.contains(it))
